@@ -1,0 +1,8 @@
+"""From files to batches."""
+
+from keras_rcnn_tx.data.augmentation import Augmentation
+from keras_rcnn_tx.data.detection_batches import DetectionBatches
+from keras_rcnn_tx.data.detection_data import DetectionData, Sample
+from keras_rcnn_tx.data.detections import Detections
+from keras_rcnn_tx.data.images import Resize, read_image
+from keras_rcnn_tx.data.loading import load_detection

@@ -1,0 +1,68 @@
+"""An epoch's plan: which examples go together, in which shape and in which order."""
+
+import random
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+
+from keras_rcnn_tx.errors import InputError
+
+
+class Group(NamedTuple):
+    """Examples that are padded to one shape."""
+
+    shape: Any
+    batch_size: int
+    indices: Sequence[int]
+
+
+class Batches(keras.utils.PyDataset):
+    """Cuts each bucket of examples into batches. In `training`, every epoch is shuffled afresh.
+
+    A short last batch would be one more shape to compile, so in training it is filled up with
+    examples from the start of its bucket.
+    """
+
+    def __init__(
+        self, buckets: Sequence[tuple[Any, int, Sequence[int]]], training: bool, seed: int | None
+    ) -> None:
+        super().__init__()
+        self.buckets = [Group(*bucket) for bucket in buckets]
+        if not self.buckets:
+            raise InputError("There are no examples to make batches of.")
+        if any(bucket.batch_size < 1 for bucket in self.buckets):
+            raise InputError("The batch size must be 1 or more.")
+        self.training = training
+        self.seed = random.getrandbits(32) if seed is None else seed
+        self.start_epoch(0)
+
+    def start_epoch(self, epoch: int) -> None:
+        rng = np.random.default_rng((self.seed, epoch))
+        plan = []
+        for shape, size, indices in self.buckets:
+            order = np.asarray(indices)
+            if self.training:
+                order = np.resize(rng.permutation(order), len(order) + -len(order) % size)
+            plan += [Group(shape, size, order[i : i + size]) for i in range(0, len(order), size)]
+        self.plan = [plan[i] for i in rng.permutation(len(plan))] if self.training else plan
+        self.epoch = epoch
+
+    def on_epoch_end(self) -> None:
+        self.start_epoch(self.epoch + 1)
+
+    @property
+    def uniform(self) -> bool:
+        """Whether every batch has the same shape."""
+        return self.training and len(self.buckets) == 1
+
+    def describe(self, index: int) -> list[str]:
+        """Return where the examples of a batch came from."""
+        raise NotImplementedError
+
+    def __len__(self) -> int:
+        return len(self.plan)
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[index] for index in range(len(self)))

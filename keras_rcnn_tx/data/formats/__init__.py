@@ -1,0 +1,1 @@
+"""Readers for annotation formats. Each turns its files into `Record`s."""

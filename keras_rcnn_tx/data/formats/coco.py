@@ -1,0 +1,88 @@
+"""COCO: one JSON file of images, annotations and categories."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from keras_rcnn_tx.data.formats.record import (
+    Annotations,
+    Box,
+    Record,
+    contents,
+    flag,
+    number,
+    recorded_size,
+)
+from keras_rcnn_tx.errors import InputError
+
+
+def read(paths: Iterable[Path]) -> Annotations:
+    """Read those of the JSON files that are COCO annotations."""
+    found = Annotations()
+    for path in paths:
+        try:
+            document = json.loads(contents(path))
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"{path} is not valid UTF-8 JSON: {error}") from error
+        if not isinstance(document, dict) or "images" not in document:
+            continue
+        if "annotations" not in document:
+            found.problems.append(f"{path}: left out, as it has no 'annotations'.")
+            continue
+        try:
+            _add(document, path, found)
+        except KeyError as error:
+            raise InputError(f"{path} has an entry without the field {error}.") from error
+        except (TypeError, AttributeError) as error:
+            raise InputError(f"{path} does not have COCO's structure: {error}") from error
+    return found
+
+
+def _add(document: dict[str, Any], path: Path, found: Annotations) -> None:
+    names = _by_id(document["categories"], f"{path}: category")
+    records = {
+        key: Record(
+            path,
+            [image["file_name"].strip()],
+            size=recorded_size(image.get("height"), image.get("width")),
+            image_id=image["id"],
+        )
+        for key, image in _by_id(document["images"], f"{path}: image").items()
+    }
+    used = set()
+    for index, entry in enumerate(document["annotations"]):
+        where = f"{path}, annotation {entry.get('id', index)}"
+        for field, known in (("image_id", records), ("category_id", names)):
+            if _key(entry[field]) not in known:
+                raise InputError(f"{where}: the file lists no {field} {entry[field]!r}.")
+        if len(entry.get("bbox") or ()) != 4:
+            raise InputError(f"{where}: 'bbox' must be [x, y, width, height].")
+        x, y, width, height = (number(value, where) for value in entry["bbox"])
+        crowd, name = flag(entry.get("iscrowd")), str(names[_key(entry["category_id"])]["name"])
+        area = number(entry["area"], where) if entry.get("area") else None
+        ignore = crowd or flag(entry.get("ignore"))
+        box = Box(name.strip(), (x, y, x + width, y + height), ignore, crowd, area)
+        records[_key(entry["image_id"])].boxes.append(box)
+        used.add(_key(entry["category_id"]))
+    found.records += records.values()
+
+    # Roboflow lists the project itself as a category, and as the parent of the real ones.
+    parents = {c.get("supercategory") for key, c in names.items() if c.get("supercategory") != c["name"] or key in used}
+    for key in sorted(names, key=lambda key: (isinstance(key, str), key)):
+        if key in used or names[key]["name"] not in parents:
+            found.classes.setdefault(str(names[key]["name"]).strip(), key if isinstance(key, int) else None)
+
+
+def _key(value: Any) -> int | str:
+    """Return an id so that 7, 7.0 and "7" are the same."""
+    text = str(value).strip().removesuffix(".0")
+    return int(text) if text.isdecimal() else text
+
+
+def _by_id(entries: list[dict[str, Any]], what: str) -> dict[int | str, dict[str, Any]]:
+    by_id: dict[int | str, dict[str, Any]] = {}
+    for entry in entries:
+        if by_id.setdefault(_key(entry["id"]), entry) != entry:
+            raise InputError(f"{what} id {entry['id']} is used twice. Give each its own id.")
+    return by_id

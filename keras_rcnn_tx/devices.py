@@ -1,0 +1,54 @@
+"""The device that the backend computes on, and the precision that suits it."""
+
+import os
+import platform
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+from keras_rcnn_tx import backend
+
+GPU_INSTALL = {
+    "jax": 'pip install "jax[cuda12]"',
+    "tensorflow": 'pip install "tensorflow[and-cuda]"',
+    "torch": "install a CUDA build of torch",
+}
+
+
+def describe() -> str:
+    """Return the device's name, for people."""
+    if gpu := backend.gpu():
+        return gpu.name
+    name = re.search(r"model name\s*: (.*)", _processor_facts())
+    return f"{name[1] if name else platform.machine()}, {os.cpu_count()} cores"
+
+
+def fastest_precision() -> str:
+    """Return "mixed_bfloat16" where this device and backend gain by it, otherwise "float32"."""
+    if gpu := backend.gpu():
+        gains = gpu.has_bfloat16
+    else:
+        # XLA's CPU kernels compute bfloat16 by way of float32.
+        gains = backend.NAME != "jax" and bool(re.search("(amx|avx512)_bf16", _processor_facts()))
+    return "mixed_bfloat16" if gains else "float32"
+
+
+def unused_gpu_notice() -> str | None:
+    """Return what to tell a user whose NVIDIA card is present but unused."""
+    tool = shutil.which("nvidia-smi")
+    if tool is None or backend.gpu():
+        return None
+    query = [tool, "--query-gpu=name", "--format=csv,noheader"]
+    answer = subprocess.run(query, capture_output=True, text=True, check=False)
+    if answer.returncode or not answer.stdout.strip():
+        return None
+    return (
+        f"An {answer.stdout.splitlines()[0]} is present, but {backend.NAME} is computing on the "
+        f"CPU. To use the card, {GPU_INSTALL[backend.NAME]}, and check CUDA_VISIBLE_DEVICES."
+    )
+
+
+def _processor_facts() -> str:
+    facts = Path("/proc/cpuinfo")
+    return facts.read_text() if facts.exists() else ""

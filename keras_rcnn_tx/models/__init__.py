@@ -1,0 +1,7 @@
+"""Functional models with their losses built in."""
+
+from keras_rcnn_tx.models.backbones import KerasBackbone, ResNet, load_backbone
+from keras_rcnn_tx.models.detection.detector import Detector
+from keras_rcnn_tx.models.detection.faster_rcnn import FasterRCNN
+from keras_rcnn_tx.models.detection.losses import Samples
+from keras_rcnn_tx.models.detection.stages import RegionStage, TargetAssigner

@@ -1,0 +1,52 @@
+"""Backbones: images in, feature maps out."""
+
+import functools
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import keras
+
+from keras_rcnn_tx.errors import InputError
+from keras_rcnn_tx.models.backbones.backbone import Backbone, ImageNetBackbone, KerasBackbone
+from keras_rcnn_tx.models.backbones.resnet import ResNet
+from keras_rcnn_tx.models.checkpoint import Checkpoint, fetch
+
+#: For each name, its architecture and its ImageNet weights on the Hugging Face hub.
+BACKBONES: dict[str, tuple[Callable[..., ImageNetBackbone], str]] = {
+    "resnet18": (functools.partial(ResNet, 18), "timm/resnet18.a1_in1k"),
+    "resnet50": (functools.partial(ResNet, 50), "timm/resnet50.a1_in1k"),
+}
+
+
+def load_backbone(
+    backbone: str | keras.Model,
+    weights: str | os.PathLike[str] | None = "imagenet",
+    strides: Sequence[int] | None = None,
+) -> Backbone:
+    """Return the backbone of this name with the given `strides`, or a Keras model as a backbone.
+
+    `weights` is "imagenet", a timm checkpoint (hub id, folder or `.safetensors` file), or None for
+    random weights. A model that you pass keeps its own weights and strides.
+    """
+    if not isinstance(backbone, str):
+        return backbone if isinstance(backbone, Backbone) else KerasBackbone(backbone)
+    name = {hub_id: name for name, (_, hub_id) in BACKBONES.items()}.get(backbone, backbone)
+    if name not in BACKBONES:
+        raise InputError(f"There is no backbone '{name}'. Choose from {', '.join(BACKBONES)}.")
+    architecture, hub_id = BACKBONES[name]
+    model = architecture(strides=strides)
+    if weights is None:
+        return model
+    source = hub_id if weights == "imagenet" else weights
+    try:
+        path = Path(source) if Path(source).is_file() else fetch(source, "model.safetensors")
+    except InputError as error:
+        raise InputError(
+            f"{error} The folder goes in weights= (--weights). For random weights, which need far "
+            "more data, pass weights=None (--weights random)."
+        ) from error
+    checkpoint = Checkpoint.open(path)
+    model.load_checkpoint(checkpoint)
+    checkpoint.finish(model, spare=model.spare_tensors)
+    return model

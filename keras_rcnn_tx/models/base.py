@@ -1,0 +1,257 @@
+"""What every model here shares: built-in losses that train through the stock `fit`, and saving."""
+
+import contextlib
+import random
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Self
+
+import keras
+from keras import ops
+
+from keras_rcnn_tx import backend
+from keras_rcnn_tx.backend import Tensor
+from keras_rcnn_tx.errors import InputError
+from keras_rcnn_tx.serialization import Configurable
+
+FORMAT_VERSION = 1
+
+
+@contextlib.contextmanager
+def seeded(seed: int | None) -> Iterator[None]:
+    """Give the layers made inside their own seeds from `seed`, and leave global state alone."""
+    if seed is None:
+        yield
+        return
+    state = random.getstate()
+    random.seed(seed)  # Keras draws each initializer's and dropout's default seed from here.
+    try:
+        yield
+    finally:
+        random.setstate(state)
+
+
+def named_layers(layer: keras.layers.Layer, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield every layer inside `layer` with its path, parents before their children."""
+    for child in layer._flatten_layers(include_self=False, recursive=False):
+        yield prefix + child.name, child
+        yield from named_layers(child, f"{prefix}{child.name}/")
+
+
+class TaskModel(Configurable, keras.Model):
+    """A Functional model whose graph gives answers, and whose losses are built in.
+
+    `fit` hands the targets to `call` along with the inputs, and `call` then returns `measure`'s
+    named values in place of answers. So one training step serves all three backends.
+    """
+
+    def __init__(
+        self,
+        inputs: Any,
+        outputs: Any,
+        measures: Sequence[str],
+        /,
+        dtype: Any = None,
+        name: str | None = None,
+        trainable: bool = True,
+    ) -> None:
+        super().__init__(inputs=inputs, outputs=outputs, name=name)
+        self.input_spec = None
+        self.trackers = [keras.metrics.Mean(name=key, dtype="float32") for key in measures]
+        self._functions = _Functions()
+        if not trainable:
+            self.trainable = False
+        if dtype is not None:
+            self.set_precision(dtype)
+
+    def measure(
+        self, inputs: Any, targets: Any, sample_weight: Tensor | None, training: bool | None
+    ) -> dict[str, Tensor]:
+        """Return a scalar for each logged name. Those that end in "loss" are summed and minimised.
+
+        An entry "count" says how much the batch weighs in an epoch's means.
+        """
+        raise NotImplementedError
+
+    def check_batch(self, inputs: Any, targets: Any) -> None:
+        """Raise `InputError` unless these arrays follow the model's conventions."""
+        raise NotImplementedError
+
+    def call(self, inputs: Any, training: bool | None = None) -> Any:
+        if isinstance(inputs, dict) and "targets" in inputs:
+            batch = keras.tree.map_structure(ops.convert_to_tensor, inputs)
+            return self.measure(batch["inputs"], batch["targets"], batch.get("weights"), training)
+        return super().call(inputs, training=training)
+
+    def train_step(self, *args: Any) -> Any:
+        *state, data = args  # JAX passes the state first.
+        with backend.fused_updates(self.optimizer):
+            return super().train_step(*state, (_with_targets(data),))
+
+    def test_step(self, *args: Any) -> Any:
+        *state, data = args
+        return super().test_step(*state, (_with_targets(data),))
+
+    def compute_loss(
+        self,
+        x: Any = None,
+        y: Any = None,
+        y_pred: Any = None,
+        sample_weight: Any = None,
+        training: bool = True,
+    ) -> Tensor:
+        """Return the total loss. In a loop of your own, call `model.compute_loss(x, y)`."""
+        if y is not None:
+            y_pred = self(_with_targets((x, y, sample_weight)), training=training)
+        terms = [value for key, value in y_pred.items() if key.endswith("loss")]
+        return sum(terms + [ops.cast(penalty, "float32") for penalty in self.losses])
+
+    def compute_metrics(self, x: Any, y: Any, y_pred: Any, sample_weight: Any = None) -> Any:
+        for tracker in self.trackers:
+            tracker.update_state(ops.stop_gradient(y_pred[tracker.name]), y_pred["count"])
+        return self.get_metrics_result()
+
+    def compile(self, optimizer: Any = "adamw", *args: Any, **kwargs: Any) -> None:
+        """Set the optimizer. The losses and metrics are built in."""
+        built_in = ("loss", "loss_weights", "metrics", "weighted_metrics")
+        refused = [key for key in built_in if kwargs.get(key) is not None] + ["loss"] * bool(args)
+        if refused:
+            raise ValueError(
+                f"{type(self).__name__} has its losses and metrics built in, so `{refused[0]}=` "
+                "would do nothing. Replace a loss through the constructor's `losses=`, and score "
+                "with a callback from keras_rcnn_tx.evaluation."
+            )
+        if backend.NAME == "torch" and kwargs.get("jit_compile") is True:
+            raise ValueError(
+                "jit_compile=True is not supported on torch: torch.compile would recompile these "
+                "models for every shape and loop count. Leave it at 'auto'."
+            )
+        super().compile(optimizer, **kwargs)
+        self.forget_compiled_functions()
+
+    def fit(self, x: Any = None, y: Any = None, *args: Any, **kwargs: Any) -> Any:
+        """`keras.Model.fit`, for `model.batches`, arrays, `tf.data` or a torch loader."""
+        if kwargs.get("class_weight") is not None:
+            raise ValueError("class_weight is not supported. Weigh examples with sample_weight.")
+        validation = kwargs.get("validation_data")
+        if isinstance(validation, tuple | list):
+            self._checked(*validation[:2])
+        elif validation is not None:
+            kwargs["validation_data"] = self._checked(validation, None)
+        x = self._checked(x, y)
+        if y is None and backend.NAME == "tensorflow" and len(args) < 7:
+            kwargs["shuffle"] = False  # It is a tf.data stream by now, which shuffles itself.
+        return super().fit(x, y, *args, **kwargs)
+
+    def evaluate(self, x: Any = None, y: Any = None, *args: Any, **kwargs: Any) -> Any:
+        """`keras.Model.evaluate`: the losses. For AP or BLEU see `keras_rcnn_tx.evaluation`."""
+        if not kwargs.get("_use_cached_eval_dataset"):
+            x = self._checked(x, y)
+        return super().evaluate(x, y, *args, **kwargs)
+
+    def predict(self, x: Any, *args: Any, **kwargs: Any) -> Any:
+        """`keras.Model.predict`, on checked inputs."""
+        if _is_arrays(x):
+            self.check_batch(keras.tree.map_structure(backend.to_numpy, x), None)
+        else:
+            x = backend.any_shape_dataset(x)
+        return super().predict(x, *args, **kwargs)
+
+    def _checked(self, x: Any, y: Any) -> Any:
+        """Check arrays whole, and a stream by its first batch. Return `x`, ready for Keras."""
+        if y is not None:
+            self.check_batch(*keras.tree.map_structure(backend.to_numpy, (x, y)))
+            return x
+        if _is_arrays(x) or hasattr(x, "samples") or hasattr(x, "sources"):
+            raise InputError(
+                "Training needs batches of inputs with their targets. Pass model.batches(data, "
+                "training=True), or arrays as x and y."
+            )
+        if not isinstance(x, Iterator):  # A look at a generator would use up its first batch.
+            first = keras.tree.map_structure(backend.to_numpy, next(iter(x)))
+            self.check_batch(*keras.utils.unpack_x_y_sample_weight(first)[:2])
+        return backend.any_shape_dataset(x)
+
+    def quantize(self, *args: Any, **kwargs: Any) -> None:
+        raise NotImplementedError(
+            "quantize() would skip this package's layers, so it is refused. "
+            "set_precision('mixed_bfloat16') is the supported way to compute faster."
+        )
+
+    def set_precision(self, policy: Any) -> None:
+        """Compute in "float32", "mixed_bfloat16" or "mixed_float16". Weights stay in float32."""
+        compute = keras.dtype_policies.get(policy).compute_dtype
+        name = compute if compute == "float32" else f"mixed_{compute}"
+        for layer in (self, *(layer for _, layer in named_layers(self))):
+            layer.dtype_policy = name
+        self.forget_compiled_functions()
+
+    def forget_compiled_functions(self) -> None:
+        """Make the next call compile afresh, after a change to something that was compiled in."""
+        self.train_function = self.test_function = self.predict_function = None
+        self._functions.by_key.clear()
+
+    def compiled_function(self, key: Any, function: Callable[..., Any], xla: bool) -> Any:
+        """Return `function` of arrays, compiled against this model's weights once for each `key`."""
+        if key not in self._functions.by_key:
+            self._functions.by_key[key] = backend.inference_function(self, function, xla)
+        return self._functions.by_key[key]
+
+    def get_config(self) -> dict[str, Any]:
+        trainable = {path: layer.trainable for path, layer in named_layers(self) if layer.weights}
+        return {**super().get_config(), "trainable_layers": trainable, "format": FORMAT_VERSION}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        config = dict(config)
+        if config.pop("format") > FORMAT_VERSION:
+            raise InputError("This model was saved by a newer keras-rcnn-tx. Upgrade to open it.")
+        trainable = config.pop("trainable_layers")
+        model = super().from_config(config)
+        for path, layer in named_layers(model):
+            if layer.trainable != trainable.get(path, layer.trainable):
+                layer.trainable = trainable[path]
+        return model
+
+    def get_compile_config(self) -> dict[str, Any]:
+        config = super().get_compile_config()
+        if config:
+            # What suits the backend that saves need not suit, or exist on, the one that loads.
+            config.update(optimizer=_portable(config["optimizer"]), jit_compile="auto")
+            config["has_state"] = self.optimizer is not None and self.optimizer.built
+        return config
+
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        config = keras.saving.deserialize_keras_object(config)
+        has_state = config.pop("has_state")
+        self.compile(**config)
+        if has_state:
+            self.optimizer.build(self.trainable_variables)
+
+
+class _Functions:
+    """Compiled functions, held where Keras neither tracks, saves nor copies them."""
+
+    def __init__(self) -> None:
+        self.by_key: dict[Any, Callable[..., Any]] = {}
+
+
+def _is_arrays(x: Any) -> bool:
+    return isinstance(x, dict | list | tuple) or hasattr(x, "shape")
+
+
+def _with_targets(data: Any) -> dict[str, Any]:
+    inputs, targets, weights = keras.utils.unpack_x_y_sample_weight(data)
+    if targets is None:
+        raise InputError("Each batch must be (inputs, targets), but this one has no targets.")
+    batch = {"inputs": inputs, "targets": targets}
+    return batch if weights is None else {**batch, "weights": weights}
+
+
+def _portable(config: Any) -> Any:
+    """Name torch's own optimizer classes, at any depth, by their public Keras names."""
+    if not isinstance(config, dict):
+        return config
+    config = {key: _portable(value) for key, value in config.items()}
+    if ".backend.torch." in (config.get("module") or ""):
+        config.update(module="keras.optimizers", registered_name=None)
+    return config

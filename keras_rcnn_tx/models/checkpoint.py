@@ -1,0 +1,104 @@
+"""Named tensors from another library, read without running any code from the file."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+import keras
+import numpy as np
+
+from keras_rcnn_tx.errors import InputError, listing
+from keras_rcnn_tx.layers import ConvBlock
+
+
+def fetch(source: str | os.PathLike[str], filename: str) -> Path:
+    """Return the path of `filename` in a folder, or in a Hugging Face repository by its id."""
+    if Path(source).is_dir():
+        if not (Path(source) / filename).is_file():
+            raise InputError(f"{source} has no {filename}.")
+        return Path(source) / filename
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    try:
+        cached = try_to_load_from_cache(str(source), filename)
+        return Path(cached if isinstance(cached, str) else hf_hub_download(str(source), filename))
+    except Exception as error:  # The hub's client passes on whatever its HTTP library raises.
+        raise InputError(
+            f"Could not download {filename} of '{source}' from huggingface.co "
+            f"({type(error).__name__}). Check the name and the connection, or download the "
+            "repository on another machine and pass its folder."
+        ) from error
+
+
+class Checkpoint:
+    """Copies tensors into layers, and remembers which tensors and weights are left over."""
+
+    def __init__(self, tensors: Mapping[str, np.ndarray], source: object) -> None:
+        self.tensors = dict(tensors)
+        self.source = source
+        self._used: set[str] = set()
+        self._filled: set[int] = set()
+
+    @classmethod
+    def open(cls, path: Path) -> "Checkpoint":
+        """Read a `.safetensors` file."""
+        import safetensors.numpy
+
+        try:
+            return cls(safetensors.numpy.load_file(path), path)
+        except safetensors.SafetensorError as error:
+            raise InputError(f"{path} is not a whole safetensors file: {error}") from error
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.tensors
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        if name not in self.tensors:
+            raise InputError(f"{self.source} lacks the tensor '{name}'.")
+        self._used.add(name)
+        return self.tensors[name]
+
+    def assign(self, variable: keras.Variable, name: str, value: np.ndarray | None = None) -> None:
+        """Set `variable` to the tensor `name`, or to `value` where that was made from it."""
+        value = self[name] if value is None else value
+        if value.shape != tuple(variable.shape):
+            raise InputError(
+                f"The tensor '{name}' in {self.source} has shape {self[name].shape}, which does "
+                f"not fit {variable.path} of shape {tuple(variable.shape)}."
+            )
+        variable.assign(np.ascontiguousarray(value, "float32"))
+        self._filled.add(id(variable))
+
+    def fill(self, layer: keras.layers.Layer, name: str) -> None:
+        """Fill a `Linear`, an embedding or a normalisation from torch's module `name`."""
+        suffixes = {"bias": "bias", "beta": "bias"}
+        suffixes |= {"moving_mean": "running_mean", "moving_variance": "running_var"}
+        for variable in layer.weights:
+            self.assign(variable, f"{name}.{suffixes.get(variable.name, 'weight')}")
+
+    def fill_conv(self, block: ConvBlock, name: str, norm_name: str | None = None) -> None:
+        """Fill `block` from torch's convolution `name` and the batch norm that follows it."""
+        kernel = self[f"{name}.weight"]
+        kernel = kernel.transpose(2, 3, 1, 0) if kernel.ndim == 4 else kernel
+        self.assign(block.kernel, f"{name}.weight", kernel)
+        if norm_name:
+            self.fill(block.norm, norm_name)
+        else:
+            self.assign(block.bias, f"{name}.bias")
+
+    def finish(self, model: keras.layers.Layer, spare: str = "$^") -> None:
+        """Refuse weights that were not filled, and unused tensors that do not match `spare`."""
+        unfilled = [w.path for w in model.weights if id(w) not in self._filled]
+        if unfilled:
+            raise InputError(f"{self.source} has no tensors for {listing(unfilled)}.")
+        unused = [
+            name
+            for name in self.tensors
+            if name not in self._used and not re.search(f"num_batches_tracked$|{spare}", name)
+        ]
+        if unused:
+            raise InputError(
+                f"{self.source} has tensors that this architecture has no place for: "
+                f"{listing(unused)}."
+            )

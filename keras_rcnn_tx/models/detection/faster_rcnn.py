@@ -1,0 +1,172 @@
+"""Faster R-CNN (Ren et al., 2015), with or without a feature pyramid.
+
+Shapes: B images. Boxes are xyxy pixels.
+"""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import keras
+
+from keras_rcnn_tx import layers
+from keras_rcnn_tx.backend import Tensor
+from keras_rcnn_tx.errors import InputError
+from keras_rcnn_tx.models.backbones import load_backbone
+from keras_rcnn_tx.models.base import seeded
+from keras_rcnn_tx.models.detection.detector import Detector, checked_class_names
+from keras_rcnn_tx.models.detection.losses import (
+    Samples,
+    class_loss,
+    l1_box_loss,
+    smooth_l1_box_loss,
+)
+from keras_rcnn_tx.models.detection.stages import RegionStage, TargetAssigner, anchor_samples
+from keras_rcnn_tx.ops import cells_inside
+from keras_rcnn_tx.serialization import register
+
+Loss = Callable[[Samples], Tensor]
+STRIDES = {"modern": (8, 16, 32), "paper": (16,)}
+
+
+@register
+class FasterRCNN(Detector):
+    """A backbone, a region proposal network, and Fast R-CNN on its proposals.
+
+    The "modern" `form` has a feature pyramid and RoIAlign, and is sized to train on a CPU. The
+    "paper" form has one map, nine anchors and RoI max pooling. The form supplies every part that
+    you do not pass. For `backbone` and `weights` see `load_backbone`, and for further keywords
+    see `Detector`.
+
+    `losses` replaces or adds functions of `Samples` by name. "rpn_class_loss" and "rpn_box_loss",
+    and any name that starts with "rpn_", get the sampled anchors. "class_loss", "box_loss" and
+    the rest get the sampled regions.
+
+    >>> import numpy as np
+    >>> model = FasterRCNN(["cat", "dog"], weights=None, image_size=64)
+    >>> [found] = model.detect([np.zeros((30, 40, 3), "uint8")])
+    >>> found.image_size
+    (30, 40)
+    """
+
+    def __init__(
+        self,
+        class_names: Sequence[str],
+        backbone: str | keras.Model = "resnet18",
+        *,
+        weights: str | os.PathLike[str] | None = "imagenet",
+        form: str = "modern",
+        pyramid: keras.layers.Layer | None = None,
+        rpn: layers.RPN | None = None,
+        roi_layer: keras.layers.Layer | None = None,
+        box_head: keras.layers.Layer | None = None,
+        anchor_assigner: TargetAssigner | None = None,
+        region_assigner: TargetAssigner | None = None,
+        losses: Mapping[str, Loss] | None = None,
+        seed: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        if form not in STRIDES:
+            raise InputError(f"form is 'modern' or 'paper', not {form!r}.")
+        class_names = checked_class_names(class_names)
+        with seeded(seed):
+            trunk = load_backbone(backbone, weights, STRIDES[form])
+            defaults = _paper_parts if form == "paper" else _modern_parts
+            parts = defaults(len(class_names), trunk.strides, pyramid)
+            pyramid, rpn = pyramid or parts["pyramid"], rpn or parts["rpn"]
+            roi_layer, box_head = roi_layer or parts["roi_layer"], box_head or parts["box_head"]
+            anchor_assigner = anchor_assigner or TargetAssigner(
+                layers.Matcher(0.7, 0.3, keep_best=True), layers.BalancedSampler(256, 0.5)
+            )
+            region_assigner = region_assigner or parts["region_assigner"]
+            box_loss = smooth_l1_box_loss if form == "paper" else l1_box_loss
+            losses = {
+                "rpn_class_loss": class_loss,
+                "rpn_box_loss": box_loss,
+                "class_loss": class_loss,
+                "box_loss": box_loss,
+                **(losses or {}),
+            }
+            canvas = layers.Canvas(max(trunk.strides), name="canvas")
+            stage = RegionStage(roi_layer, box_head, name="region_stage")
+
+            images = keras.Input((None, None, 3), dtype="float32", name="images")
+            features, proposed, size = _first_stage(images, canvas, trunk, pyramid, rpn)
+            boxes, scores = stage(features, proposed["proposals"], proposed["scores"])
+        if scores.shape[-1] != len(class_names):
+            raise InputError(
+                f"The box head has {scores.shape[-1]} classes, but class_names has "
+                f"{len(class_names)}."
+            )
+        kwargs.setdefault("name", "faster_rcnn")
+        super().__init__(images, (boxes, scores, size), list(losses), class_names, **kwargs)
+
+        self.backbone = trunk
+        self.form = form
+        self.pyramid = pyramid
+        self.rpn = rpn
+        self.anchor_assigner = anchor_assigner
+        self.region_assigner = region_assigner
+        self.loss_functions = losses
+        self.seed = seed
+
+    @property
+    def roi_layer(self) -> keras.layers.Layer:
+        return self.get_layer("region_stage").roi_layer
+
+    @property
+    def box_head(self) -> keras.layers.Layer:
+        return self.get_layer("region_stage").box_head
+
+    def image_losses(
+        self, images: Tensor, targets: dict[str, Tensor], training: bool | None
+    ) -> dict[str, Tensor]:
+        parts = (self.get_layer("canvas"), self.backbone, self.pyramid, self.rpn)
+        features, proposed, _ = _first_stage(images, *parts)
+        anchors = anchor_samples(proposed, self.anchor_assigner, targets, training)
+        regions = self.get_layer("region_stage").samples(
+            features, proposed["proposals"], proposed["scores"], self.region_assigner, targets, training
+        )
+        return {
+            name: loss(anchors if name.startswith("rpn_") else regions)
+            for name, loss in self.loss_functions.items()
+        }
+
+
+def _first_stage(
+    images: Tensor, canvas: layers.Canvas, backbone: Any, pyramid: Any, rpn: layers.RPN
+) -> tuple[list[Tensor], dict[str, Tensor], Tensor]:
+    """Return the feature maps, the RPN's outputs and the images' true sizes."""
+    images, size, grown_size = canvas(images)
+    features = backbone(images)
+    if pyramid is None:
+        features = [features[backbone.strides.index(stride)] for stride in rpn.anchors.strides]
+    else:
+        pairs = zip(features, backbone.strides, strict=True)
+        features = pyramid(features, [cells_inside(f, grown_size, stride) for f, stride in pairs])
+    return features, rpn(features, size, grown_size), size
+
+
+def _paper_parts(classes: int, strides: Sequence[int], pyramid: Any) -> dict[str, Any]:
+    stride = min(strides, key=lambda stride: abs(stride - 16))
+    anchors = layers.Anchors(strides=[stride], name="anchors")
+    return {
+        "pyramid": None,
+        "rpn": layers.RPN(anchors, channels=512, name="rpn"),
+        "roi_layer": layers.RoIPooling(7, 1 / stride, name="roi_layer"),
+        "box_head": layers.BoxHead(classes, name="box_head"),
+        "region_assigner": TargetAssigner(layers.Matcher(), layers.BalancedSampler(128, 0.25)),
+    }
+
+
+def _modern_parts(classes: int, strides: Sequence[int], pyramid: Any) -> dict[str, Any]:
+    extra = range(1, 1 + getattr(pyramid, "extra_levels", 0))
+    anchors = layers.Anchors.spanning(16, 400, [*strides, *(strides[-1] * 2**i for i in extra)])
+    scales = [1 / stride for stride in strides]
+    return {
+        "pyramid": layers.FeaturePyramid(96, name="pyramid"),
+        "rpn": layers.RPN(anchors, channels=96, candidates=500, proposals=200, name="rpn"),
+        "roi_layer": layers.RoIAlign(7, scales, 1, canonical_size=112, name="roi_layer"),
+        "box_head": layers.BoxHead(classes, (256, 256), shared_boxes=True, name="box_head"),
+        "region_assigner": TargetAssigner(layers.Matcher(), layers.BalancedSampler(96, 0.5)),
+    }

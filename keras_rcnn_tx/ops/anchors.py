@@ -1,0 +1,50 @@
+"""The grid of cells on a feature map, and the anchors at each cell.
+
+Shapes: B images, maps of H × W cells, k anchors a cell. Sizes are (height, width) in pixels.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+from keras import ops
+
+from keras_rcnn_tx.backend import Tensor
+from keras_rcnn_tx.ops.graph import op
+
+
+def cell_anchors(sizes: Sequence[float], ratios: Sequence[float]) -> np.ndarray:
+    """Return [k, 4] boxes around the origin, of area size² and height / width = ratio.
+
+    >>> cell_anchors([8], [4]).tolist()
+    [[-2.0, -8.0, 2.0, 8.0]]
+    """
+    stretch = np.sqrt(np.asarray(ratios, "float32"))[:, None]
+    sides = np.asarray(sizes, "float32")
+    reach = np.stack([sides / stretch, sides * stretch], axis=-1).reshape(-1, 2) / 2
+    return np.concatenate([-reach, reach], axis=-1)
+
+
+def anchor_grid(features: Tensor, anchors: Tensor, spacing: Tensor, offset: float) -> Tensor:
+    """Return `anchors` [k, 4] repeated at every cell of `features`, as [B, H·W·k, 4].
+
+    Cells lie `spacing` [B, 2] pixels apart, the first of them `offset` cells from the corner.
+    """
+    batch, height, width, _ = ops.shape(features)
+    spacing = ops.cast(spacing, "float32")
+    y = (ops.arange(height, dtype="float32") + offset)[None, :, None] * spacing[:, 0, None, None]
+    x = (ops.arange(width, dtype="float32") + offset)[None, None, :] * spacing[:, 1, None, None]
+    x, y = x + ops.zeros_like(y), y + ops.zeros_like(x)
+    grid = ops.stack([x, y, x, y], axis=-1)[:, :, :, None] + ops.convert_to_tensor(anchors)
+    return ops.reshape(grid, (batch, height * width * len(anchors), 4))
+
+
+@op
+def cells_inside(features: Tensor, image_size: Tensor, stride: int) -> Tensor:
+    """Return which cells [B, H, W] of `features` begin inside images of `image_size` [B, 2]."""
+    _, height, width, _ = ops.shape(features)
+    image_size = ops.cast(image_size, "int32")
+    rows = ops.arange(height, dtype="int32")[None] * stride < image_size[:, :1]
+    columns = ops.arange(width, dtype="int32")[None] * stride < image_size[:, 1:]
+    return rows[:, :, None] & columns[:, None, :]

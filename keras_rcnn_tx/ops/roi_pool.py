@@ -1,0 +1,81 @@
+"""RoI max pooling: the maximum of each bin of a box, on whole cells.
+
+Bins differ in size, but shapes must be fixed. So a table holds the maximum of every window whose
+sides are powers of two, and each bin is the union of four such windows, one in each corner.
+
+Shapes: B images, R boxes, maps of H × W × C, h × w bins.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+
+import numpy as np
+from keras import ops
+
+from keras_rcnn_tx.backend import Tensor, take_rows
+from keras_rcnn_tx.ops.boxes import corners
+from keras_rcnn_tx.ops.graph import fused_op
+
+# The longest bin, in cells, where a graph is traced without the map's size.
+LONGEST_TRACED_BIN = 2048
+
+
+@fused_op
+def roi_pool(
+    features: Tensor, boxes: Tensor, output_size: tuple[int, int], spatial_scale: float
+) -> Tensor:
+    """Return [B, R, h, w, C] for `boxes` [B, R, 4]. A bin outside the map gives zeros."""
+    batch, height, width, channels = ops.shape(features)
+    scaled = ops.stop_gradient(ops.cast(boxes, "float32")) * spatial_scale
+    rounded = ops.sign(scaled) * ops.floor(ops.abs(scaled) + 0.5)  # halves go away from zero
+    left, top, right, bottom = (edge[..., None] for edge in corners(rounded))
+    down, has_rows = _windows(top, bottom, height, output_size[0])
+    across, has_columns = _windows(left, right, width, output_size[1])
+
+    table = _window_maxima(_window_maxima(features, axis=2), axis=1)
+    _, table_height, table_width, _ = ops.shape(table)
+    table = ops.reshape(table, (batch * table_height * table_width, channels))
+    start = ops.arange(batch, dtype="int32")[:, None, None] * table_height
+    windows = (
+        take_rows(table, ((start + y) * table_width)[..., :, None] + x[..., None, :])
+        for y, x in itertools.product(down, across)
+    )
+    pooled = functools.reduce(ops.maximum, windows)
+    filled = has_rows[..., :, None] & has_columns[..., None, :]
+    return ops.where(filled[..., None], pooled, ops.zeros((), pooled.dtype))
+
+
+def _window_sides(cells: Tensor) -> list[int]:
+    """Return 1, 2, 4, ... until two windows of the last side span `cells`."""
+    longest = cells if isinstance(cells, int) else LONGEST_TRACED_BIN
+    return [2**power for power in range(max((longest - 1).bit_length(), 1))]
+
+
+def _window_maxima(features: Tensor, axis: int) -> Tensor:
+    """Return the running maxima for each window side, one after another along `axis`."""
+    skipped = (slice(None),) * axis
+    maxima = [features]
+    for side in _window_sides(ops.shape(features)[axis])[:-1]:
+        first, second = (*skipped, slice(None, -side)), (*skipped, slice(side, None))
+        maxima.append(ops.maximum(maxima[-1][first], maxima[-1][second]))
+    return ops.concatenate(maxima, axis=axis)
+
+
+def _windows(low: Tensor, high: Tensor, cells: Tensor, bins: int) -> tuple[list[Tensor], Tensor]:
+    """Return where in the table each bin's two windows lie, and whether it has any cells."""
+    span = ops.maximum(high - low + 1, 1.0)
+    # XLA would multiply by a rounded 1 / bins, and an edge that should be whole would cross a cell.
+    step = span / (ops.zeros_like(span) + bins + ops.minimum(span, 0.0))
+    edges = ops.convert_to_tensor(np.arange(bins + 1, dtype="float32")) * step
+    first = ops.clip(ops.cast(ops.floor(edges[..., :-1]) + low, "int32"), 0, cells)
+    end = ops.clip(ops.cast(ops.ceil(edges[..., 1:]) + low, "int32"), 0, cells)
+
+    side, section, next_section = ops.ones_like(first), ops.zeros_like(first), 0
+    for shorter, longer in itertools.pairwise(_window_sides(cells)):
+        next_section = next_section + cells - shorter + 1
+        side = ops.where(end - first >= longer, longer, side)
+        section = ops.where(end - first >= longer, next_section, section)
+    filled = end > first
+    return [ops.where(filled, section + at, 0) for at in (first, end - side)], filled

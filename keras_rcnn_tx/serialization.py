@@ -1,0 +1,76 @@
+"""Configs for `.keras` files, read from an object's attributes."""
+
+import inspect
+from collections.abc import Mapping
+from typing import Any, Self
+
+import keras
+
+register = keras.saving.register_keras_serializable(package="keras_rcnn_tx")
+
+# Keras has its own use for these attributes.
+_HELD_AS = {"losses": "loss_functions"}
+
+
+class Configurable:
+    """Saves every constructor argument from the attribute of the same name.
+
+    An attribute that changes after construction is therefore saved as it stands.
+    """
+
+    def get_config(self) -> dict[str, Any]:
+        config = {
+            name: _serialize(getattr(self, _HELD_AS.get(name, name)))
+            for name in self._saved_arguments()
+        }
+        if isinstance(self, keras.layers.Layer):
+            config.update(name=self.name, trainable=self.trainable, dtype=self.dtype_policy.name)
+        return config
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        return cls(**{name: _deserialize(value) for name, value in config.items()})
+
+    @classmethod
+    def _saved_arguments(cls) -> list[str]:
+        """Return the constructor's keywords, and its parents' as far as `**kwargs` reaches."""
+        names: list[str] = []
+        for owner in cls.__mro__:
+            if "__init__" not in vars(owner):
+                continue
+            if owner.__module__.startswith("keras."):
+                break
+            _, *parameters = inspect.signature(vars(owner)["__init__"]).parameters.values()
+            names += [p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
+            if not any(p.kind is p.VAR_KEYWORD for p in parameters):
+                break
+        # `weights` names the source of the first weights; the file holds the weights themselves.
+        return [name for name in names if name not in ("weights", "dtype", "name")]
+
+
+def _serialize(value: Any) -> Any:
+    # Keras and TensorFlow wrap the containers that a layer holds in classes of their own.
+    if isinstance(value, Mapping):
+        return {key: _serialize(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_serialize(item) for item in value]
+    return keras.saving.serialize_keras_object(value)
+
+
+def _deserialize(value: Any) -> Any:
+    if isinstance(value, dict) and "class_name" not in value:
+        return {key: _deserialize(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return tuple(_deserialize(item) for item in value)
+    return keras.saving.deserialize_keras_object(value) if isinstance(value, dict) else value
+
+
+class Layer(Configurable, keras.layers.Layer):
+    """A Keras layer that saves its constructor's arguments."""
+
+
+class Float32Layer(Layer):
+    """A layer whose inputs keep their precision: bfloat16 would turn pixel 1001 into 1000."""
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(autocast=False, **kwargs)
