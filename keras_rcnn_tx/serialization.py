@@ -41,7 +41,9 @@ class Configurable:
             if owner.__module__.startswith("keras."):
                 break
             _, *parameters = inspect.signature(vars(owner)["__init__"]).parameters.values()
-            names += [p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
+            names += [
+                p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)
+            ]
             if not any(p.kind is p.VAR_KEYWORD for p in parameters):
                 break
         # `weights` names the source of the first weights; the file holds the weights themselves.

@@ -45,13 +45,17 @@ class Augmentation:
             return math.exp(rng.uniform(-1, 1) * math.log(limit))
 
         # From here on, pairs are (x, y).
-        whole = np.array(size[::-1]) * factor(self.zoom) * factor(self.stretch) ** np.array([0.5, -0.5])
+        whole = (
+            np.array(size[::-1]) * factor(self.zoom) * factor(self.stretch) ** np.array([0.5, -0.5])
+        )
         scale = whole / image.size
         window = np.minimum(whole * (1 - rng.uniform(0, self.shift, 2)), canvas[::-1])
         window = np.maximum(window, 1).astype(int)
         origin = rng.uniform(0, 1, 2) * np.maximum(whole - window, 0)
         region = (*origin / scale, *np.minimum((origin + window) / scale, image.size))
-        pixels = np.asarray(image.resize(window.tolist(), Image.Resampling.BILINEAR, region), "float32")
+        pixels = np.asarray(
+            image.resize(window.tolist(), Image.Resampling.BILINEAR, region), "float32"
+        )
 
         moved = boxes * np.tile(scale, 2) - np.tile(origin, 2)
         boxes = moved.clip(0, np.tile(window, 2))

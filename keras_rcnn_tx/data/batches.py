@@ -1,5 +1,7 @@
 """An epoch's plan: which examples go together, in which shape and in which order."""
 
+import copy
+import itertools
 import random
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -66,3 +68,32 @@ class Batches(keras.utils.PyDataset):
 
     def __iter__(self) -> Iterator[Any]:
         return (self[index] for index in range(len(self)))
+
+
+class Steps(keras.utils.PyDataset):
+    """The batches of one epoch after another without end, so that a step's number names its batch."""
+
+    def __init__(self, batches: Batches, first_step: int = 0) -> None:
+        super().__init__()
+        self.batches = copy.copy(batches)
+        self.first_step = first_step
+        self.uniform = batches.uniform
+
+    @property
+    def num_batches(self) -> None:
+        return None
+
+    def __getitem__(self, index: int) -> Any:
+        return self.batches[self._turn_to(index)]
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.__getitem__, itertools.count())
+
+    def describe(self, index: int) -> list[str]:
+        return self.batches.describe(self._turn_to(index))
+
+    def _turn_to(self, index: int) -> int:
+        epoch, place = divmod(self.first_step + index, len(self.batches))
+        if epoch != self.batches.epoch:
+            self.batches.start_epoch(epoch)
+        return place

@@ -51,4 +51,6 @@ def check_targets(targets: Mapping[str, np.ndarray], shape: tuple[int, ...], cla
             "area. Boxes are left, top, right, bottom, not corner and size."
         )
     if (labels >= 0).any() and boxes[labels >= 0].max() <= 1:
-        raise InputError("Boxes are in pixels, but these lie in 0..1. Multiply by the image's size.")
+        raise InputError(
+            "Boxes are in pixels, but these lie in 0..1. Multiply by the image's size."
+        )

@@ -1,12 +1,16 @@
 """Labelled images, in the one form that every file format is read into."""
 
 import collections
-from collections.abc import Iterable, Iterator, Sequence
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from keras_rcnn_tx.data.images import read_image
 from keras_rcnn_tx.errors import InputError, listing
 
 
@@ -60,6 +64,23 @@ class DetectionData:
     def subset(self, samples: Iterable[Sample]) -> "DetectionData":
         return replace(self, samples=list(samples))
 
+    def readable(
+        self, progress: Callable[[Iterable[Any]], Iterable[Any]] = iter
+    ) -> "DetectionData":
+        """Decode every image. Return the data without those that fail, which join `problems`."""
+
+        def fault(sample: Sample) -> str | None:
+            try:
+                read_image(sample.image)
+            except InputError as error:
+                return f"{error}. It is left out."
+            return None
+
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            faults = list(progress(pool.map(fault, self.samples)))
+        whole = [sample for sample, fault in zip(self, faults, strict=True) if not fault]
+        return replace(self, samples=whole, problems=[*self.problems, *filter(None, faults)])
+
     def hold_out(self, share: float, seed: int = 0) -> tuple["DetectionData", "DetectionData"]:
         """Split off about `share` of the images at random, but never most of any class's."""
         showing = collections.Counter(k for sample in self for k in set(sample.labels.tolist()))
@@ -84,6 +105,8 @@ class DetectionData:
                 f"The data has classes that the model lacks: {listing(unknown)}. The model knows "
                 f"{listing(names)}. Build or load it with class_names=data.class_names."
             )
-        numbers = np.array([names.index(n) if n in names else -1 for n in self.class_names], "int32")
+        numbers = np.array(
+            [names.index(n) if n in names else -1 for n in self.class_names], "int32"
+        )
         samples = [replace(sample, labels=numbers[sample.labels]) for sample in self]
         return DetectionData(samples, names, None, self.problems)

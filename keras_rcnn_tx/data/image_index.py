@@ -62,7 +62,11 @@ class ImageIndex:
         def likeness(path: Path) -> tuple[int, ...]:
             pairs = zip(reversed(path.parent.parts), reversed(written.parent.parts), strict=False)
             return (
-                len(os.path.commonprefix([[_folded(a) == _folded(b) for a, b in pairs], [True] * 99])),
+                len(
+                    os.path.commonprefix(
+                        [[_folded(a) == _folded(b) for a, b in pairs], [True] * 99]
+                    )
+                ),
                 _folded(path.name) == _folded(written.name),
                 written.name in (path.name, path.stem),
                 len(set(path.parent.parts) & set(source.parent.parts)),

@@ -52,7 +52,10 @@ class Layout:
             f
             for f in texts
             if self.index.has_stem(f.stem)
-            or ((f.parent in folders or "labels" in f.parts[-3:-1]) and "readme" not in f.name.lower())
+            or (
+                (f.parent in folders or "labels" in f.parts[-3:-1])
+                and "readme" not in f.name.lower()
+            )
         ]
         labelled = yolo.read(labels, self._name_files() if labels else [])
         if self.path.suffix.lower() in YAML:
@@ -71,7 +74,9 @@ class Layout:
                     if target.suffix == ".txt" and target.is_file():
                         lists.append((canonical(key), target))
                     elif place and target.is_dir() and not splits_named_in(self._parts(target)):
-                        entries[canonical(key)] += [(str(f), file) for f in walk(target) if is_image(f)]
+                        entries[canonical(key)] += [
+                            (str(f), file) for f in walk(target) if is_image(f)
+                        ]
         for split, file in dict.fromkeys(lists):
             entries[split] += [(line.strip(), file) for line in read_lines(file) if line.strip()]
         return entries
@@ -82,7 +87,9 @@ class Layout:
         places = [self._parts(source.with_suffix("") if holds_many else source.parent)]
         places += [self._parts(image.parent)] if image else []
         named = next(filter(None, map(splits_named_in, places)), set())
-        if wanted and any(wanted in (part, part.removeprefix("instances_")) for p in places for part in p):
+        if wanted and any(
+            wanted in (part, part.removeprefix("instances_")) for p in places for part in p
+        ):
             named.add(wanted)
         return named
 
@@ -109,7 +116,8 @@ class Layout:
             found = [
                 f
                 for f in files
-                if yolo.is_name_list(f) or (f.suffix.lower() in YAML and (own or f.stem in ("data", "dataset")))
+                if yolo.is_name_list(f)
+                or (f.suffix.lower() in YAML and (own or f.stem in ("data", "dataset")))
             ]
             if found:
                 return found

@@ -11,7 +11,7 @@ from keras_rcnn_tx.data.formats.record import Record
 from keras_rcnn_tx.data.images import read_header
 from keras_rcnn_tx.data.layout import Layout
 from keras_rcnn_tx.data.placement import place_boxes
-from keras_rcnn_tx.data.splits import canonical
+from keras_rcnn_tx.data.splits import NoSuchSplit, canonical
 from keras_rcnn_tx.errors import InputError, listing
 
 
@@ -46,7 +46,7 @@ def load_detection(
     if not chosen:
         known = sorted(set().union(*splits.values()))
         remedy = f"It has {listing(known)}." if known else "It has no splits, so name none."
-        raise InputError(f"{path} has no split '{split}'. {remedy}")
+        raise NoSuchSplit(f"{path} has no split '{split}'. {remedy}")
     ids = {name: key for a in reversed(found) for name, key in a.classes.items()}
     declared = dict.fromkeys(name for annotations in found for name in annotations.classes)
     names = [*declared, *sorted({b.name for r in records for b in r.boxes} - set(declared))]
@@ -156,5 +156,7 @@ def _unlabelled(
     if background:
         names = [image.name for image in background]
         problems.append(f"No label file, so taken to show no objects: {listing(names, 5)}.")
-    problems += [f"{folder}: no labels, so left out: {listing(n, 5)}." for folder, n in left_out.items()]
+    problems += [
+        f"{folder}: no labels, so left out: {listing(n, 5)}." for folder, n in left_out.items()
+    ]
     return background

@@ -44,7 +44,9 @@ def place_boxes(
     boxes = written.clip(0, limits).astype("float32")
 
     kept: dict[tuple[object, ...], int] = {}
-    for index, (box, cut, whole) in enumerate(zip(record.boxes, boxes.tolist(), written.tolist(), strict=True)):
+    for index, (box, cut, whole) in enumerate(
+        zip(record.boxes, boxes.tolist(), written.tolist(), strict=True)
+    ):
         fault = None
         if cut[2] <= cut[0] or cut[3] <= cut[1]:
             fault = "has no area inside the image, and is left out"
@@ -67,4 +69,6 @@ def _turned(boxes: np.ndarray, stored: Size, orientation: int) -> np.ndarray:
         left, right = width - right, width - left
     if orientation in (3, 4, 6, 7):
         top, bottom = height - bottom, height - top
-    return np.stack([top, left, bottom, right] if orientation > 4 else [left, top, right, bottom], 1)
+    return np.stack(
+        [top, left, bottom, right] if orientation > 4 else [left, top, right, bottom], 1
+    )

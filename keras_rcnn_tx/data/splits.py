@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterable
 
+from keras_rcnn_tx.errors import InputError
+
 SPELLINGS = {
     "train": "train",
     "training": "train",
@@ -15,6 +17,10 @@ SPELLINGS = {
 }
 # CVAT puts every image in a folder of this name, whichever split it is in.
 _NOT_A_SPLIT = "obj_train_data"
+
+
+class NoSuchSplit(InputError):
+    """The data set has no split of the name that was asked for."""
 
 
 def canonical(split: str) -> str:

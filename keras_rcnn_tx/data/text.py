@@ -19,7 +19,9 @@ def stream_lines(stream: IO[bytes] | gzip.GzipFile, name: object) -> Iterator[st
         try:
             line = raw.decode("utf-8-sig")
         except UnicodeDecodeError as error:
-            raise InputError(f"{name}, line {number}: not UTF-8. Save the file as UTF-8.") from error
+            raise InputError(
+                f"{name}, line {number}: not UTF-8. Save the file as UTF-8."
+            ) from error
         if "\0" in line:
             raise InputError(f"{name}, line {number}: not UTF-8 text. Save the file as UTF-8.")
         yield line.removesuffix("\n").removesuffix("\r")
@@ -31,4 +33,6 @@ def read_lines(path: str | os.PathLike[str]) -> Iterator[str]:
         with gzip.open(path) if Path(path).suffix == ".gz" else Path(path).open("rb") as stream:
             yield from stream_lines(stream, path)
     except (OSError, EOFError) as error:
-        raise InputError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
+        raise InputError(
+            f"Cannot read {path}: {getattr(error, 'strerror', None) or error}"
+        ) from error

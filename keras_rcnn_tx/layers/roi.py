@@ -44,7 +44,9 @@ class _RoILayer(Float32Layer):
 
     def compute_output_spec(self, features: Any, boxes: Tensor | None = None) -> Tensor:
         [first, *_], boxes = self._unpack(features, boxes)
-        return keras.KerasTensor((*boxes.shape[:2], *self.output_size, first.shape[-1]), first.dtype)
+        return keras.KerasTensor(
+            (*boxes.shape[:2], *self.output_size, first.shape[-1]), first.dtype
+        )
 
 
 @register

@@ -94,7 +94,9 @@ class RPN(Float32Layer):
                 level = layer(level, cells_in)
             count = ops.shape(grid)[1]
             logits.append(ops.reshape(ops.cast(self.scorer(level), "float32"), (batch, count, 2)))
-            deltas.append(ops.reshape(ops.cast(self.regressor(level), "float32"), (batch, count, 4)))
+            deltas.append(
+                ops.reshape(ops.cast(self.regressor(level), "float32"), (batch, count, 4))
+            )
             each = ops.repeat(cells_in[..., None], self.anchors.per_cell, axis=-1)
             inside.append(ops.reshape(each, (batch, count)))
 

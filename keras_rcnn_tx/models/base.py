@@ -137,6 +137,11 @@ class TaskModel(Configurable, keras.Model):
             self._checked(*validation[:2])
         elif validation is not None:
             kwargs["validation_data"] = self._checked(validation, None)
+        if isinstance(kwargs.get("callbacks"), list | tuple):
+            # A score must be in the logs before a checkpoint or an early stop looks for it.
+            kwargs["callbacks"] = sorted(
+                kwargs["callbacks"], key=lambda c: not hasattr(c, "scores")
+            )
         x = self._checked(x, y)
         if y is None and backend.NAME == "tensorflow" and len(args) < 7:
             kwargs["shuffle"] = False  # It is a tf.data stream by now, which shuffles itself.

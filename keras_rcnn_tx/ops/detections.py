@@ -30,7 +30,9 @@ def select_detections(
     boxes = clip_boxes(ops.reshape(boxes, (batch, regions * classes, 4)), image_size)
     scores = ops.reshape(ops.cast(scores, "float32"), (batch, regions * classes))
     scores = ops.where((scores >= min_score) & has_sides(boxes, 1e-2), scores, EXCLUDED)
-    labels = ops.zeros_like(scores, "int32") + ops.arange(regions * classes, dtype="int32") % classes
+    labels = (
+        ops.zeros_like(scores, "int32") + ops.arange(regions * classes, dtype="int32") % classes
+    )
     if nms_threshold is None:
         kept = top_indices(scores, count)
     else:

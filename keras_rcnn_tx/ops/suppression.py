@@ -75,7 +75,9 @@ def nms(
 
     nothing = ops.zeros_like(scores[:, :1], "int32") - ops.ones_like(places)
     start = ops.convert_to_tensor(0, "int32")
-    return ops.reshape(ops.while_loop(unfinished, add_tile, (start, nothing))[1], (batch, max_output))
+    return ops.reshape(
+        ops.while_loop(unfinished, add_tile, (start, nothing))[1], (batch, max_output)
+    )
 
 
 def _settle(candidates: Tensor, outranks: Tensor) -> Tensor:

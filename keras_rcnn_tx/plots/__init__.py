@@ -1,0 +1,3 @@
+"""Pictures of boxes and of attention."""
+
+from keras_rcnn_tx.plots.boxes import draw_detections

@@ -1,0 +1,3 @@
+"""Saved and public models, as this package's own."""
+
+from keras_rcnn_tx.pretrained.loading import load

@@ -1,0 +1,6 @@
+"""Recipes: whole training runs whose settings follow from the data, the device and the time."""
+
+from keras_rcnn_tx.training.budget import Budget, warm_up_and_decay
+from keras_rcnn_tx.training.detection import load_training_splits, train_detector
+from keras_rcnn_tx.training.run import train
+from keras_rcnn_tx.training.saving import save_model

@@ -68,10 +68,16 @@ def _add(document: dict[str, Any], path: Path, found: Annotations) -> None:
     found.records += records.values()
 
     # Roboflow lists the project itself as a category, and as the parent of the real ones.
-    parents = {c.get("supercategory") for key, c in names.items() if c.get("supercategory") != c["name"] or key in used}
+    parents = {
+        c.get("supercategory")
+        for key, c in names.items()
+        if c.get("supercategory") != c["name"] or key in used
+    }
     for key in sorted(names, key=lambda key: (isinstance(key, str), key)):
         if key in used or names[key]["name"] not in parents:
-            found.classes.setdefault(str(names[key]["name"]).strip(), key if isinstance(key, int) else None)
+            found.classes.setdefault(
+                str(names[key]["name"]).strip(), key if isinstance(key, int) else None
+            )
 
 
 def _key(value: Any) -> int | str:

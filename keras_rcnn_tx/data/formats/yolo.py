@@ -23,7 +23,9 @@ def read_settings(path: Path) -> dict[str, Any]:
     try:
         settings = yaml.load(contents(path), yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError) as error:
-        raise InputError(f"{path} is not valid UTF-8 YAML: {' '.join(str(error).split())}") from error
+        raise InputError(
+            f"{path} is not valid UTF-8 YAML: {' '.join(str(error).split())}"
+        ) from error
     return settings if isinstance(settings, dict) else {}
 
 
@@ -35,7 +37,9 @@ def read(paths: Sequence[Path], name_files: Sequence[Path]) -> Annotations:
     names = _class_names(name_files, found.problems)
     for path in paths:
         rows = ((n, line.split()) for n, line in enumerate(read_lines(path), 1))
-        boxes = [_box(row, names, f"{path}, line {n}") for n, row in rows if row and row[0][0] != "#"]
+        boxes = [
+            _box(row, names, f"{path}, line {n}") for n, row in rows if row and row[0][0] != "#"
+        ]
         found.records.append(Record(path, [path.stem], boxes, relative=True))
     if names is None:
         found.problems.append("No data.yaml or classes.txt names the classes, so numbers do.")
@@ -54,7 +58,9 @@ def _class_names(files: Sequence[Path], problems: list[str]) -> dict[int, str] |
         if names == chosen:
             continue
         if is_name_list(path) == is_name_list(first):
-            raise InputError(f"{first} and {path} name different classes. Remove one, or pass the other.")
+            raise InputError(
+                f"{first} and {path} name different classes. Remove one, or pass the other."
+            )
         problems.append(f"{path} lists {listing(list(names.values()))}; {first} differs, and wins.")
     return chosen
 
@@ -63,7 +69,9 @@ def _names_in(path: Path) -> dict[int, str]:
     if is_name_list(path):
         lines = "\n".join(read_lines(path)).rstrip().splitlines()
         if not all(line.strip() for line in lines):
-            raise InputError(f"{path} has a blank line, which may or may not be a class. Remove it.")
+            raise InputError(
+                f"{path} has a blank line, which may or may not be a class. Remove it."
+            )
         return dict(enumerate(line.strip() for line in lines))
     names = read_settings(path).get("names") or []
     pairs = list(names.items() if isinstance(names, dict) else enumerate(names))
@@ -80,7 +88,9 @@ def _box(row: list[str], names: dict[int, str] | None, where: str) -> Box:
     elif len(values) >= 6 and len(values) % 2 == 0:  # a polygon
         corners = (min(values[::2]), min(values[1::2]), max(values[::2]), max(values[1::2]))
     else:
-        raise InputError(f"{where}: expected 'class x y width height', but found {len(row)} values.")
+        raise InputError(
+            f"{where}: expected 'class x y width height', but found {len(row)} values."
+        )
     if not -SLACK <= min(values) <= max(values) <= 1 + SLACK:
         raise InputError(
             f"{where}: YOLO values lie in 0..1, but found {' '.join(row[1:5])}. If these are "

@@ -16,7 +16,9 @@ from keras_rcnn_tx.serialization import Configurable, register
 class Backbone(Configurable, keras.Model):
     """Images [B, H, W, 3] in 0..255, padded with -1, to one feature map for each of `strides`."""
 
-    def __init__(self, images: Tensor, maps: dict[int, Tensor], strides: Any, /, **kwargs: Any) -> None:
+    def __init__(
+        self, images: Tensor, maps: dict[int, Tensor], strides: Any, /, **kwargs: Any
+    ) -> None:
         strides = tuple(strides or sorted(maps))
         if not set(strides) <= set(maps):
             raise InputError(f"This backbone has the strides {sorted(maps)}, not {strides}.")

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import keras
-
 from keras_rcnn_tx.backend import Tensor
 from keras_rcnn_tx.errors import InputError
 from keras_rcnn_tx.layers.max_pool import MaxPool
@@ -67,7 +65,7 @@ class ResNet(ImageNetBackbone):
                 maps[4 * 2**stage] = x
             return maps
 
-        super().__init__(graph, strides, **{"name": "resnet", **kwargs})
+        super().__init__(graph, strides, **{"name": f"resnet{depth}", **kwargs})
         self.spare_tensors = rf"^(fc|layer[{max(self.strides).bit_length() - 1}-5])\."
         self.depth = depth
         self.width = width

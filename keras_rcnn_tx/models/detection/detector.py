@@ -5,6 +5,7 @@ Shapes: B images, M true boxes. Boxes are xyxy pixels.
 
 import collections
 import itertools
+import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -36,7 +37,11 @@ def _filter_setting(name: str, doc: str) -> Any:
 
 def checked_class_names(class_names: Sequence[str]) -> tuple[str, ...]:
     """Return `class_names` as a tuple, if they are one or more distinct names."""
-    if isinstance(class_names, str) or not isinstance(class_names, Iterable) or not len(class_names):
+    if (
+        isinstance(class_names, str)
+        or not isinstance(class_names, Iterable)
+        or not len(class_names)
+    ):
         raise InputError(f"class_names must list one or more names, but got {class_names!r}.")
     names = tuple(map(str, class_names))
     if repeated := [name for name, count in collections.Counter(names).items() if count > 1]:
@@ -52,7 +57,9 @@ class Detector(TaskModel):
     """
 
     min_score = _filter_setting("min_score", "The lowest score that is reported.")
-    nms_threshold = _filter_setting("nms_threshold", "The IoU above which a box suppresses another.")
+    nms_threshold = _filter_setting(
+        "nms_threshold", "The IoU above which a box suppresses another."
+    )
     class_agnostic_nms = _filter_setting("class_agnostic_nms", "Whether NMS acts across classes.")
     max_detections = _filter_setting("max_detections", "The most detections for one image.")
 
@@ -158,8 +165,12 @@ class Detector(TaskModel):
         images: ImageSource | Iterable[ImageSource],
         min_score: float | None = None,
         batch_size: int | None = None,
-    ) -> Iterator[Detections]:
-        """Like `detect`, but reads `images` and yields their results as it goes."""
+        yield_errors: bool = False,
+    ) -> Iterator[Any]:
+        """Like `detect`, but reads `images` and yields their `Detections` as it goes.
+
+        With `yield_errors`, an image that cannot be read yields its `InputError` and ends nothing.
+        """
         is_one = not isinstance(images, Iterable) or isinstance(images, str)
         sources = iter([images] if is_one or getattr(images, "ndim", 4) < 4 else images)  # type: ignore[arg-type]
         floor = self.min_score if min_score is None else min_score
@@ -167,23 +178,31 @@ class Detector(TaskModel):
             raise InputError(f"The lowest score must lie in 0..1, but got {floor}.")
         resize = self.resize
 
-        def prepare(source: ImageSource) -> tuple[np.ndarray, tuple[int, int]]:
-            image = read_image(source)
+        def prepare(source: ImageSource) -> Any:
+            try:
+                image = read_image(source)
+            except InputError as error:
+                if yield_errors:
+                    return error
+                raise
             return resize(image), (image.height, image.width)
 
-        with ThreadPoolExecutor() as pool:
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
             while window := list(pool.map(prepare, itertools.islice(sources, WINDOW))):
-                answers = self._answers([pixels for pixels, _ in window], batch_size)
-                for answer, (pixels, size) in zip(answers, window, strict=True):
-                    kept = (answer["labels"] >= 0) & (answer["confidence"] >= floor)
-                    scale = np.tile(np.divide(size, pixels.shape[:2])[::-1], 2)
-                    yield Detections(
-                        boxes=(answer["boxes"][kept] * scale).astype("float32"),
-                        labels=answer["labels"][kept],
-                        scores=answer["confidence"][kept],
-                        class_names=tuple(self.class_names),
-                        image_size=size,
-                    )
+                readable = [item[0] for item in window if not isinstance(item, InputError)]
+                answers = iter(self._answers(readable, batch_size))
+                for item in window:
+                    failed = isinstance(item, InputError)
+                    yield item if failed else self._in_original_pixels(next(answers), floor, *item)
+
+    def _in_original_pixels(
+        self, answer: dict[str, Any], floor: float, resized: np.ndarray, size: tuple[int, int]
+    ) -> Detections:
+        kept = (answer["labels"] >= 0) & (answer["confidence"] >= floor)
+        scale = np.tile(np.divide(size, resized.shape[:2])[::-1], 2)
+        boxes = (answer["boxes"][kept] * scale).astype("float32")
+        labels, scores = answer["labels"][kept], answer["confidence"][kept]
+        return Detections(boxes, labels, scores, tuple(self.class_names), size)
 
     def _answers(self, images: list[np.ndarray], batch_size: int | None) -> list[dict[str, Any]]:
         """Run the graph on resized images, in few shapes, none of which depends on a neighbour."""

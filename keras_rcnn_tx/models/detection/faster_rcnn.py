@@ -125,7 +125,12 @@ class FasterRCNN(Detector):
         features, proposed, _ = _first_stage(images, *parts)
         anchors = anchor_samples(proposed, self.anchor_assigner, targets, training)
         regions = self.get_layer("region_stage").samples(
-            features, proposed["proposals"], proposed["scores"], self.region_assigner, targets, training
+            features,
+            proposed["proposals"],
+            proposed["scores"],
+            self.region_assigner,
+            targets,
+            training,
         )
         return {
             name: loss(anchors if name.startswith("rpn_") else regions)

@@ -31,13 +31,17 @@ class Samples(NamedTuple):
         """Return the sum [B] of `values` [B, S] over the samples, divided by their number."""
         counted = self.true_classes >= (1 if foreground_only else 0)
         total = ops.sum(ops.where(counted, values, 0.0), axis=1)
-        return total / ops.maximum(ops.sum(ops.cast(self.true_classes >= 0, "float32"), axis=1), 1.0)
+        return total / ops.maximum(
+            ops.sum(ops.cast(self.true_classes >= 0, "float32"), axis=1), 1.0
+        )
 
 
 @register
 def class_loss(samples: Samples) -> Tensor:
     """Softmax cross-entropy."""
-    truth = ops.one_hot(ops.maximum(samples.true_classes, 0), samples.logits.shape[-1], dtype="float32")
+    truth = ops.one_hot(
+        ops.maximum(samples.true_classes, 0), samples.logits.shape[-1], dtype="float32"
+    )
     return samples.average(-ops.sum(truth * ops.log_softmax(samples.logits), axis=-1))
 
 

@@ -1,0 +1,28 @@
+"""The `keras-rcnn-tx` command: argument parsing and printing."""
+
+import io
+import os
+import sys
+from collections.abc import Sequence
+
+from keras_rcnn_tx.cli.arguments import parser
+from keras_rcnn_tx.errors import InputError
+from keras_rcnn_tx.training.console import say
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit status: 2 for a user's mistake, 130 for an interruption."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")  # whatever the locale
+    arguments = parser(from_process_start=argv is None).parse_args(argv)
+    try:
+        return arguments.run(arguments) or 0
+    except BrokenPipeError:  # The reader, such as `head`, has had enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (InputError, OSError) as error:
+        say(f"keras-rcnn-tx: error: {error}")
+        return 2
+    except KeyboardInterrupt:
+        say("Interrupted.")
+        return 130

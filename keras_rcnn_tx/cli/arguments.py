@@ -1,0 +1,104 @@
+"""The commands and their options."""
+
+import argparse
+import math
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from keras_rcnn_tx import __version__, startup
+from keras_rcnn_tx.cli import demo, detection
+from keras_rcnn_tx.models.backbones import BACKBONES
+from keras_rcnn_tx.training import detection_plan
+
+PRECISIONS = ("float32", "mixed_bfloat16", "mixed_float16")
+
+
+def parser(from_process_start: bool = True) -> argparse.ArgumentParser:
+    """Return the parser. Each command's function is the `run` of its arguments."""
+    root = argparse.ArgumentParser(
+        "keras-rcnn-tx", description="Detection and translation with Keras."
+    )
+    root.add_argument("--version", action="version", version=__version__)
+    root.set_defaults(started=startup.STARTED if from_process_start else time.monotonic())
+    commands = root.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(name: str, run: Callable[..., Any]) -> Callable[..., Any]:
+        sub = commands.add_parser(name, help=run.__doc__, description=run.__doc__)
+        sub.set_defaults(run=run)
+        return sub.add_argument
+
+    add = command("demo", demo.run)
+    add("--out", type=Path, default=Path("demo"), metavar="DIR", help="default: ./demo")
+
+    add = command("inspect", detection.inspect)
+    add("data", metavar="DATA", help="a data set's folder or annotation file")
+    _data_options(add, "default: every split")
+    _json_option(add)
+
+    add = command("train-detector", detection.train)
+    add("data", metavar="DATA", help="a data set's folder or annotation file")
+    _data_options(add, "default: train, or all that is neither val nor test")
+    _training_options(add, tuple(detection_plan.PRESETS))
+    add("--val", metavar="SPLIT_OR_DATA", help="default: the val split, or a tenth held out")
+    add("--batch-size", type=_positive(int), metavar="IMAGES")
+    add("--model", choices=["faster-rcnn"], dest="family")
+    add("--backbone", choices=list(BACKBONES))
+    add("--weights", help="the backbone's: imagenet (default), random, or a timm checkpoint")
+    add("--image-size", type=_positive(int), nargs="+", metavar="PIXELS", help="SHORT [LONG]")
+    add("--flip", choices=["horizontal", "vertical", "both"], help="if a mirror changes no class")
+
+    add = command("detect", detection.detect)
+    _model_options(add)
+    add("images", nargs="+", type=Path, metavar="IMAGE_OR_DIR")
+    add("--min-score", type=float, default=0.5, metavar="X", help="default: 0.5")
+    add("--draw", type=Path, metavar="DIR", help="write pictures with the boxes here")
+    _json_option(add)
+
+    add = command("evaluate", detection.evaluate)
+    _model_options(add)
+    add("data", metavar="DATA", help="a data set's folder or annotation file")
+    _data_options(add, "default: test, or else val, or else everything")
+    _json_option(add)
+    return root
+
+
+def _positive(kind: type) -> Callable[[str], Any]:
+    def positive_number(text: str) -> Any:
+        if not 0 < kind(text) < math.inf:
+            raise argparse.ArgumentTypeError(f"must be above 0, not {text}")
+        return kind(text)
+
+    return positive_number
+
+
+def _json_option(add: Callable[..., Any]) -> None:
+    add("--json", action="store_true", help="print JSON")
+
+
+def _model_options(add: Callable[..., Any]) -> None:
+    add("model", metavar="MODEL", help="a .keras file")
+    add("--precision", choices=PRECISIONS, help="default: chosen for the device")
+
+
+def _data_options(add: Callable[..., Any], default_split: str) -> None:
+    add("--split", metavar="S", help=default_split)
+    add("--images", metavar="DIR", help="where the images are, if not near the annotations")
+    add(
+        "--exif",
+        choices=["upright", "stored"],
+        default="upright",
+        help="the view of rotated photos that was labelled",
+    )
+
+
+def _training_options(add: Callable[..., Any], presets: tuple[str, ...]) -> None:
+    add("--out", required=True, metavar="M.keras")
+    add("--minutes", type=_positive(float), metavar="M", help="for the whole command; default: 10")
+    add("--epochs", type=_positive(int), metavar="N", help="in place of --minutes")
+    add("--steps", type=_positive(int), metavar="N", help="in place of --minutes")
+    add("--lr", type=_positive(float), help="the peak learning rate")
+    add("--seed", type=lambda text: abs(int(text)), default=0)
+    add("--preset", choices=presets)
+    add("--precision", choices=PRECISIONS, help="default: the fastest on the device")

@@ -1,0 +1,135 @@
+"""The commands for detectors."""
+
+from argparse import Namespace
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from keras_rcnn_tx import evaluation, training
+from keras_rcnn_tx.cli.models import open_model
+from keras_rcnn_tx.cli.output import print_json, print_json_list, print_table, say_problems
+from keras_rcnn_tx.data import Augmentation, load_detection
+from keras_rcnn_tx.data.image_index import is_image, walk
+from keras_rcnn_tx.data.splits import SPELLINGS
+from keras_rcnn_tx.errors import InputError, listing
+from keras_rcnn_tx.models import Detector
+from keras_rcnn_tx.plots.boxes import draw_detections, picture_paths
+from keras_rcnn_tx.training.console import say, tracked
+
+
+def inspect(args: Namespace) -> None:
+    """Count a data set's images and boxes, and list what is amiss."""
+    data = load_detection(args.data, args.split, args.images, args.exif)
+    data = data.readable(lambda checks: tracked(checks, len(data), "decoding"))
+    counts = data.class_counts()
+    report = {
+        "images": len(data),
+        "boxes": sum(counts.values()),
+        "ignored_boxes": sum(int(sample.ignore.sum()) for sample in data),
+        "images_without_objects": sum(not len(sample.labels) for sample in data),
+        "splits": data.splits,
+        "classes": counts,
+        "problems": data.problems,
+    }
+    if args.json:
+        return print_json(report)
+    print(f"{report['images']} images, {report['images_without_objects']} of them without objects")
+    print(f"{report['boxes']} boxes, {report['ignored_boxes']} of them crowd or difficult")
+    print(f"splits: {', '.join(f'{name} {n}' for name, n in data.splits.items()) or 'none'}\n")
+    print_table(("class", "boxes"), counts.items())
+    print(f"\n{len(data.problems)} problems", *data.problems, sep="\n  ")
+
+
+def train(args: Namespace) -> None:
+    """Train a detector on labelled images."""
+    budget = training.Budget(args.minutes, args.epochs, args.steps, args.started)
+    data, validation = training.load_training_splits(args.data, args.split, args.images, args.exif)
+    if args.val:
+        is_split = args.val.lower() in SPELLINGS or not Path(args.val).exists()
+        source, split = (args.data, args.val) if is_split else (args.val, None)
+        validation = load_detection(source, split, args.images, args.exif)
+    say_problems(data.problems)
+    flips = {f"flip_{way}": args.flip in (way, "both") for way in ("horizontal", "vertical")}
+    training.train_detector(
+        data,
+        validation,
+        args.out,
+        budget,
+        preset=args.preset,
+        backbone=args.backbone,
+        weights=None if args.weights == "random" else args.weights or "imagenet",
+        image_size=args.image_size,
+        batch_size=args.batch_size,
+        learning_rate=args.lr,
+        augmentation=Augmentation(**flips),
+        precision=args.precision,
+        seed=args.seed,
+    )
+
+
+def detect(args: Namespace) -> int:
+    """Find objects in images."""
+    paths = [
+        p
+        for given in args.images
+        for p in (filter(is_image, walk(given)) if given.is_dir() else [given])
+    ]
+    if not any(path.exists() for path in paths):
+        raise InputError(f"There are no images at {listing(args.images)}.")
+    if not 0 <= args.min_score <= 1:
+        raise InputError(f"--min-score must lie in 0..1, not {args.min_score}.")
+    pictures = picture_paths(paths, args.draw) if args.draw else {}
+    model, failures = open_model(args, Detector), []
+
+    def results() -> Iterator[dict[str, Any]]:
+        answers = model.stream(paths, args.min_score, yield_errors=True)
+        for path, found in zip(paths, tracked(answers, len(paths), "detecting"), strict=True):
+            if isinstance(found, InputError):
+                failures.append(path)
+                say(f"keras-rcnn-tx: error: {found}")
+                continue
+            if args.draw:
+                draw_detections(path, found).save(pictures[path], quality=90)
+            boxes = found.boxes.astype(float).round(2).tolist()
+            rows = zip(boxes, found.names, found.scores.tolist(), strict=True)
+            yield {
+                "image": str(path),
+                "width": found.image_size[1],
+                "height": found.image_size[0],
+                "detections": [{"box": b, "label": n, "score": round(s, 6)} for b, n, s in rows],
+            }
+
+    if args.json:
+        print_json_list(results())
+    else:
+        for result in results():
+            print(f"{result['image']}: {len(result['detections'])} found")
+            for row in result["detections"]:
+                print(
+                    f"  {row['label']}  {row['score']:.2f} ", *(round(edge) for edge in row["box"])
+                )
+    return 2 if failures else 0
+
+
+def evaluate(args: Namespace) -> None:
+    """Score a model: average precision."""
+    model = open_model(args, Detector)
+    data = load_detection(args.data, args.split, args.images, args.exif)
+    if not args.split and (split := next((s for s in ("test", "val") if s in data.splits), None)):
+        data = data.subset(sample for sample in data if split in sample.splits)
+        say(f"Scoring the {split} split.")
+    say_problems(data.problems)
+    scores = evaluation.evaluate_detector(
+        model, data, progress=lambda found: tracked(found, len(data), "scoring")
+    )
+    if scores["classes_unknown_to_model"]:
+        say(f"note: the model lacks {listing(scores['classes_unknown_to_model'])}; these score 0.")
+    if args.json:
+        return print_json(scores)
+    print(
+        "{images} images: COCO AP {ap:.3f}, AP50 {ap50:.3f}, AP75 {ap75:.3f}, AR {ar:.3f}; "
+        "VOC AP {voc_ap:.3f}, 11-point {voc07_ap:.3f}\n".format(**scores)
+    )
+    header = ("class", "objects", "AP", "AP50", "VOC AP", "precision", "recall")
+    print_table(header, ((name, *row.values()) for name, row in scores["classes"].items()))
+    print("\nPrecision and recall are at a score of 0.5 and an IoU of 0.5.")

@@ -1,0 +1,42 @@
+"""Results, on standard output."""
+
+import json
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from rich.cells import cell_len
+
+from keras_rcnn_tx.training.console import say
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(value, ensure_ascii=False, indent=2))
+
+
+def print_json_list(items: Iterable[Any]) -> None:
+    """Print a JSON list an item at a time, and close it even if `items` fails."""
+    separator = "["
+    try:
+        for item in items:
+            print(separator, json.dumps(item, ensure_ascii=False), sep="\n", end="", flush=True)
+            separator = ","
+    finally:
+        print("[]" if separator == "[" else "\n]")
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    """Print names flush left and numbers flush right."""
+    cells = [
+        [f"{c:.3f}" if isinstance(c, float) else str(c) for c in row] for row in (header, *rows)
+    ]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    for name, *numbers in cells:
+        padded = (number.rjust(width) for number, width in zip(numbers, widths[1:], strict=True))
+        print(name + " " * (widths[0] - cell_len(name)), *padded, sep="  ")
+
+
+def say_problems(problems: Sequence[str], limit: int = 5) -> None:
+    for problem in problems[:limit]:
+        say(f"note: {problem}")
+    if len(problems) > limit:
+        say(f"note: {len(problems) - limit} more; `keras-rcnn-tx inspect` lists them all.")

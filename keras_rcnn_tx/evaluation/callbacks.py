@@ -1,0 +1,40 @@
+"""Callbacks that put a task's score in the logs, for other callbacks to monitor with mode="max"."""
+
+from typing import Any
+
+import keras
+
+from keras_rcnn_tx.evaluation.detection import evaluate_detector
+
+
+class ScoreCallback(keras.callbacks.Callback):
+    """Adds `scores()` to the logs at the end of each epoch."""
+
+    #: The score that says which weights are best.
+    monitor: str
+
+    def scores(self) -> dict[str, float]:
+        raise NotImplementedError
+
+    def on_epoch_end(self, epoch: int, logs: dict[str, Any] | None = None) -> None:
+        if logs is not None:
+            logs.update(self.scores())
+
+
+class DetectionScore(ScoreCallback):
+    """Logs `val_ap`, `val_ap50` and `val_voc_ap` on a `DetectionData`, or on batches.
+
+    >>> from keras_rcnn_tx.data.synthetic import draw_scenes
+    >>> score = DetectionScore(draw_scenes(4))
+    >>> callbacks = [score, keras.callbacks.EarlyStopping(score.monitor, mode="max")]
+    """
+
+    monitor = "val_ap"
+
+    def __init__(self, data: Any) -> None:
+        super().__init__()
+        self.data = data
+
+    def scores(self) -> dict[str, float]:
+        scores = evaluate_detector(self.model, self.data)
+        return {f"val_{name}": scores[name] for name in ("ap", "ap50", "voc_ap")}

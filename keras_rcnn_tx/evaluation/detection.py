@@ -1,0 +1,117 @@
+"""Scoring a detector."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_rcnn_tx.backend import to_numpy
+from keras_rcnn_tx.data import DetectionBatches, DetectionData, Detections, Sample
+from keras_rcnn_tx.errors import InputError, listing
+from keras_rcnn_tx.evaluation.coco_ap import coco_curves
+from keras_rcnn_tx.evaluation.voc_ap import rankings
+from keras_rcnn_tx.models import Detector
+
+
+def evaluate_detector(
+    model: Detector,
+    data: DetectionData | Iterable[Any],
+    min_score: float = 0.5,
+    progress: Callable[[Iterable[Any]], Iterable[Any]] = iter,
+) -> dict[str, Any]:
+    """Return `score_detections` for the model's detections, with no score floor, on `data`.
+
+    `data` may also be batches of `(images, targets)`, which are read once, in whatever order.
+    """
+    if isinstance(data, DetectionBatches):
+        data = data.data
+    if isinstance(data, DetectionData):
+        found = list(progress(model.stream((sample.image for sample in data), min_score=0)))
+        return score_detections(found, data, min_score)
+    found, truth = [], []
+    for batch in progress(data):
+        samples = list(_unbatched(*keras.tree.map_structure(to_numpy, batch[:2])))
+        found += model.detect([sample.image for sample in samples], min_score=0)
+        truth += [replace(sample, image=np.empty(0)) for sample in samples]
+    return score_detections(found, DetectionData(truth, list(model.class_names)), min_score)
+
+
+def score_detections(
+    found: Sequence[Detections], data: DetectionData, min_score: float = 0.5
+) -> dict[str, Any]:
+    """Return COCO's and VOC's measures of one `Detections` for each image of `data`.
+
+    Classes match by name. "classes" has the measures of each class that has objects, with its
+    precision and recall at `min_score` and an IoU of 0.5. A size with no objects gives None.
+    """
+    if len(found) != len(data):
+        raise InputError(
+            f"There are results for {len(found)} images, but {len(data)} are labelled."
+        )
+    names = data.class_names
+    present = sorted({label for s in data for label in s.labels[~s.ignore].tolist()})
+    if not present:
+        raise InputError("The images to score on have no labelled objects, so AP is undefined.")
+    unknown = [names[k] for k in present if names[k] not in found[0].class_names]
+    if len(unknown) == len(present):
+        raise InputError(
+            f"The data's classes ({listing(unknown)}) and the model's "
+            f"({listing(found[0].class_names)}) have no name in common."
+        )
+    numbers = {name: label for label, name in enumerate(names)}
+    found = [_renumbered(detections, numbers) for detections in found]
+    cap = max(100, *(len(sample.labels) * 3 // 2 for sample in data if len(sample.labels) > 100), 0)
+    precision, recall = coco_curves(found, data.samples, len(names), cap)
+    ranked = rankings(found, data.samples, len(names))
+
+    classes = {}
+    for k in present:
+        at_floor = ranked[k].precision_and_recall(min_score)
+        classes[names[k]] = {
+            "objects": ranked[k].objects,
+            "ap": _mean(precision[:, :, k, 0]),
+            "ap50": _mean(precision[0, :, k, 0]),
+            "voc_ap": ranked[k].average_precision(),
+            "precision": at_floor[0],
+            "recall": at_floor[1],
+        }
+    return {
+        "images": len(data),
+        "ap": _mean(precision[..., 0]),
+        "ap50": _mean(precision[0, ..., 0]),
+        "ap75": _mean(precision[5, ..., 0]),
+        "ap_small": _mean(precision[..., 1]),
+        "ap_medium": _mean(precision[..., 2]),
+        "ap_large": _mean(precision[..., 3]),
+        "ar": _mean(recall[..., 0]),
+        "voc_ap": float(np.mean([ranked[k].average_precision() for k in present])),
+        "voc07_ap": float(np.mean([ranked[k].average_precision(True) for k in present])),
+        "classes": classes,
+        "classes_unknown_to_model": unknown,
+    }
+
+
+def _mean(values: np.ndarray) -> float | None:
+    return float(values[values > -1].mean()) if (values > -1).any() else None
+
+
+def _renumbered(found: Detections, numbers: dict[str, int]) -> Detections:
+    labels = np.array([numbers.get(name, -1) for name in found.names], "int32")
+    kept = labels >= 0
+    return Detections(
+        found.boxes[kept], labels[kept], found.scores[kept], tuple(numbers), found.image_size
+    )
+
+
+def _unbatched(images: np.ndarray, targets: dict[str, np.ndarray]) -> Iterator[Sample]:
+    ignore = targets.get("ignore", np.zeros_like(targets["labels"])).astype(bool)
+    for pixels, boxes, labels, skip in zip(
+        images, targets["boxes"], targets["labels"], ignore, strict=True
+    ):
+        height, width = int((pixels[:, 0, 0] > -1).sum()), int((pixels[0, :, 0] > -1).sum())
+        real = labels >= 0
+        yield Sample(
+            pixels[:height, :width], (height, width), boxes[real], labels[real], skip[real]
+        )
