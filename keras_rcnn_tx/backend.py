@@ -13,6 +13,8 @@ from keras import ops
 Tensor: TypeAlias = Any
 Shape: TypeAlias = Any
 NAME: str = keras.backend.backend()
+#: Whether each new shape costs a compilation, which makes padding to few shapes worth while.
+COMPILES = NAME != "torch"
 
 if NAME == "jax":
     import jax
@@ -149,6 +151,21 @@ def take_rows(table: Tensor, indices: Tensor) -> Tensor:
     if NAME == "tensorflow":
         return tf.gather(table, indices)
     return table.index_select(0, indices.flatten()).reshape(*indices.shape, *table.shape[1:])
+
+
+def write_step(cache: Tensor, index: Tensor, update: Tensor) -> Tensor:
+    """Return `cache` [B, H, L, d] with `update` [B, H, T, d] at `index`. It may change in place."""
+    if NAME == "torch" and not torch.is_grad_enabled():
+        # `ops.slice_update` would copy the whole cache at every step.
+        cache.narrow(2, int(index), update.shape[2]).copy_(update)
+        return cache
+    return ops.slice_update(cache, [0, 0, index, 0], update)
+
+
+def top_k_of_many(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """`ops.top_k` in any order among ties, for which torch need not sort the whole row."""
+    best, indices = torch.topk(scores, count) if NAME == "torch" else ops.top_k(scores, count)
+    return best, ops.cast(indices, "int32")
 
 
 def any_shape_dataset(batches: Iterable[Any]) -> Any:

@@ -56,7 +56,10 @@ def _serialize(value: Any) -> Any:
         return {key: _serialize(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_serialize(item) for item in value]
-    return keras.saving.serialize_keras_object(value)
+    config = keras.saving.serialize_keras_object(value)
+    if isinstance(value, keras.layers.Layer):
+        config.pop("build_config", None)  # Its owner builds it.
+    return config
 
 
 def _deserialize(value: Any) -> Any:
@@ -65,6 +68,11 @@ def _deserialize(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return tuple(_deserialize(item) for item in value)
     return keras.saving.deserialize_keras_object(value) if isinstance(value, dict) else value
+
+
+def clone(layer: keras.layers.Layer, name: str, **changes: Any) -> Any:
+    """Return a layer with the settings of `layer`, but for `changes`, and weights of its own."""
+    return type(layer).from_config({**layer.get_config(), "name": name, **changes})
 
 
 class Layer(Configurable, keras.layers.Layer):

@@ -8,8 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from keras_rcnn_tx import __version__, startup
-from keras_rcnn_tx.cli import demo, detection
+from keras_rcnn_tx.cli import demo, detection, translation
+from keras_rcnn_tx.cli.models import open_model
+from keras_rcnn_tx.models import Detector
 from keras_rcnn_tx.models.backbones import BACKBONES
+from keras_rcnn_tx.models.translation import transformer
 from keras_rcnn_tx.training import detection_plan
 
 PRECISIONS = ("float32", "mixed_bfloat16", "mixed_float16")
@@ -56,12 +59,52 @@ def parser(from_process_start: bool = True) -> argparse.ArgumentParser:
     add("--draw", type=Path, metavar="DIR", help="write pictures with the boxes here")
     _json_option(add)
 
-    add = command("evaluate", detection.evaluate)
+    add = command("train-translator", translation.train)
+    add("source", metavar="SOURCE", help="one sentence a line, or a table of pairs")
+    add("target", metavar="TARGET", nargs="?", help="their translations, line by line")
+    _corpus_options(add)
+    _training_options(add, tuple(transformer.PRESETS))
+    add("--val", nargs="+", metavar="FILE", help="default: up to 500 sentences held out")
+    add("--batch-size", "--batch-tokens", type=_positive(int), metavar="TOKENS")
+    add("--model", choices=["transformer", "lstm"], dest="family")
+    add("--vocab-size", type=_positive(int), metavar="N")
+
+    add = command("translate", translation.translate)
     _model_options(add)
-    add("data", metavar="DATA", help="a data set's folder or annotation file")
+    add("file", metavar="FILE", nargs="?", help="default: standard input")
+    _search_options(add)
+    add("--n-best", type=_positive(int), metavar="N", help="print JSON lists of texts and scores")
+    add("--length-penalty", type=float, metavar="X", help="higher favours longer outputs")
+    add("--temperature", type=_positive(float), metavar="T", help="sample, in place of searching")
+    add("--top-k", type=_positive(int), metavar="K", help="sample from the K likeliest tokens")
+    add("--seed", type=lambda text: abs(int(text)), help="for sampling")
+
+    add = command("evaluate", _evaluate)
+    _model_options(add)
+    add("data", metavar="DATA", help="a data set, or source sentences, or a table of pairs")
+    add("reference", metavar="REFERENCE", nargs="?", help="the translations of DATA")
     _data_options(add, "default: test, or else val, or else everything")
+    _corpus_options(add)
+    _search_options(add)
     _json_option(add)
     return root
+
+
+def _evaluate(args: argparse.Namespace) -> None:
+    """Score a detector by average precision, or a translator by BLEU and chrF."""
+    model = open_model(args)
+    (detection if isinstance(model, Detector) else translation).evaluate(args, model)
+
+
+def _corpus_options(add: Callable[..., Any]) -> None:
+    add("--columns", nargs=2, metavar=("SOURCE", "TARGET"), help="names, or numbers from 1")
+    add("--swap", action="store_true", help="translate in the other direction")
+    add("--bleu-tokenizer", metavar="NAME", help="sacreBLEU's; default: by the references' script")
+
+
+def _search_options(add: Callable[..., Any]) -> None:
+    add("--beam", type=_positive(int), metavar="N", help="default: 4; 1 is greedy")
+    add("--prefix", metavar="TEXT", help="put before each sentence, as T5 needs")
 
 
 def _positive(kind: type) -> Callable[[str], Any]:

@@ -1,17 +1,24 @@
 """The demo: train, save, reload, score and draw, with no data and no network."""
 
 from argparse import Namespace
+from pathlib import Path
 
 import keras
 
 from keras_rcnn_tx import evaluation, models, plots, training
-from keras_rcnn_tx.data import synthetic
+from keras_rcnn_tx.data import Tokenizer, synthetic
 from keras_rcnn_tx.models.base import seeded
 
 
 def run(args: Namespace) -> None:
-    """Train a small detector on made-up data."""
-    size, path = (96, 128), args.out / "shapes.keras"
+    """Train a small detector and a small translator on made-up data."""
+    _detect_shapes(args.out)
+    _translate_sentences(args.out)
+    print(f"The models and their pictures are in {args.out}.")
+
+
+def _detect_shapes(folder: Path) -> None:
+    size, path = (96, 128), folder / "shapes.keras"
     with seeded(0):
         backbone = models.ResNet(10, strides=(8, 16), width=16)
     training.train_detector(
@@ -35,5 +42,29 @@ def run(args: Namespace) -> None:
     for number, (image, found) in enumerate(
         zip(larger, detector.detect(larger, 0.5), strict=True), 1
     ):
-        plots.draw_detections(image, found).save(args.out / f"scene-{number}.png")
-    print(f"Pictures are in {args.out}.")
+        plots.draw_detections(image, found).save(folder / f"scene-{number}.png")
+
+
+def _translate_sentences(folder: Path) -> None:
+    pairs, path = synthetic.write_sentences(10_000), folder / "sentences.keras"
+    tests, pairs = pairs[:100], pairs[100:]
+    model = models.Transformer(
+        Tokenizer.train(pairs, 400),
+        width=64,
+        ff_width=128,
+        encoder_layers=1,
+        decoder_layers=1,
+        dropout=0,
+        seed=0,
+    )
+    budget = training.Budget(minutes=0.6)
+    training.train_translator(
+        pairs[100:], pairs[:100], path, budget, model=model, batch_tokens=1000, learning_rate=5e-3
+    )
+    translator = keras.saving.load_model(path)
+    translations = translator.translate(tests.sources, beam_size=1)
+    scores = evaluation.score_translations(translations, tests.targets)
+    print(f"Translator {path}, on {len(tests)} new sentences: BLEU {scores['bleu']:.1f}")
+    for source, translation in zip(tests.sources[:3], translations, strict=False):
+        print(f"  {source}  ->  {translation}")
+    plots.plot_translation(translator, tests.sources[0]).savefig(folder / "attention.png")

@@ -111,9 +111,11 @@ def detect(args: Namespace) -> int:
     return 2 if failures else 0
 
 
-def evaluate(args: Namespace) -> None:
-    """Score a model: average precision."""
-    model = open_model(args, Detector)
+def evaluate(args: Namespace, model: Detector) -> None:
+    if args.reference:
+        raise InputError(
+            f"{args.model} is a detector, which is scored on one data set, without a REFERENCE."
+        )
     data = load_detection(args.data, args.split, args.images, args.exif)
     if not args.split and (split := next((s for s in ("test", "val") if s in data.splits), None)):
         data = data.subset(sample for sample in data if split in sample.splits)

@@ -8,7 +8,7 @@ from keras_rcnn_tx.errors import InputError
 from keras_rcnn_tx.models import FasterRCNN
 
 
-def open_model(args: Namespace, kind: type) -> Any:
+def open_model(args: Namespace, kind: type = object) -> Any:
     """Return `args.model` in the precision that suits this device, if it is of the right `kind`."""
     model = pretrained.load(args.model)
     if not isinstance(model, kind):

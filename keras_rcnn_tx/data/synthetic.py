@@ -1,9 +1,13 @@
 """Made-up data for the demo and for first experiments. It needs no files and no network."""
 
+import itertools
+import random
+
 import numpy as np
 from PIL import Image, ImageDraw
 
 from keras_rcnn_tx.data.detection_data import DetectionData, Sample
+from keras_rcnn_tx.data.parallel_text import ParallelText
 
 SHAPES = ["circle", "square", "triangle"]
 
@@ -39,4 +43,41 @@ def _scene(size: tuple[int, int], rng: np.random.Generator) -> Sample:
         labels.append(label)
     return Sample(
         np.asarray(image), size, boxes, np.array(labels, "int32"), np.zeros(len(labels), bool)
+    )
+
+
+_ENGLISH = "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen seventeen eighteen nineteen twenty thirty forty fifty sixty seventy eighty ninety"
+_GERMAN = "null ein zwei drei vier fünf sechs sieben acht neun zehn elf zwölf dreizehn vierzehn fünfzehn sechzehn siebzehn achtzehn neunzehn zwanzig dreißig vierzig fünfzig sechzig siebzig achtzig neunzig"
+_COLOURS = {"red": "rote", "green": "grüne", "blue": "blaue", "yellow": "gelbe", "white": "weiße"}
+_THINGS = {"circles": "Kreise", "squares": "Quadrate", "triangles": "Dreiecke", "stars": "Sterne"}
+_VERBS = {"seen": "gesehen", "drawn": "gezeichnet", "counted": "gezählt", "found": "gefunden"}
+_SUBJECTS = {
+    "I have": "Ich habe",
+    "We have": "Wir haben",
+    "He has": "Er hat",
+    "You have": "Du hast",
+}
+
+
+def write_sentences(count: int, seed: int = 0) -> ParallelText:
+    """Return `count` distinct English-German pairs, whose verbs and digits change places.
+
+    >>> len(write_sentences(5))
+    5
+    """
+    words = list(zip(_ENGLISH.split(), _GERMAN.split(), strict=True))
+    numbers = words[2:] + [
+        (f"{tens}-{ones}", f"{einer}und{zehner}")
+        for tens, zehner in words[20:]
+        for ones, einer in words[1:10]
+    ]
+    choices = itertools.product(
+        _SUBJECTS.items(), _VERBS.items(), numbers, _COLOURS.items(), _THINGS.items()
+    )
+    return ParallelText.of(
+        (
+            f"{who[0]} {did[0]} {many[0]} {colour[0]} {thing[0]}.",
+            f"{who[1]} {many[1]} {colour[1]} {thing[1]} {did[1]}.",
+        )
+        for who, did, many, colour, thing in random.Random(seed).sample(list(choices), count)
     )

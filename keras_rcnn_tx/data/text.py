@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
@@ -36,3 +37,8 @@ def read_lines(path: str | os.PathLike[str]) -> Iterator[str]:
         raise InputError(
             f"Cannot read {path}: {getattr(error, 'strerror', None) or error}"
         ) from error
+
+
+def nfc(text: str) -> str:
+    """Compose `text`, so that Hangul or accents that look the same are the same."""
+    return unicodedata.normalize("NFC", text)

@@ -4,6 +4,7 @@ from typing import Any
 
 import keras
 
+from keras_rcnn_tx.evaluation import translation
 from keras_rcnn_tx.evaluation.detection import evaluate_detector
 
 
@@ -38,3 +39,29 @@ class DetectionScore(ScoreCallback):
     def scores(self) -> dict[str, float]:
         scores = evaluate_detector(self.model, self.data)
         return {f"val_{name}": scores[name] for name in ("ap", "ap50", "voc_ap")}
+
+
+class TranslationScore(ScoreCallback):
+    """Logs `val_bleu` and `val_chrf` on pairs, or on sources and references, by greedy search.
+
+    The references and BLEU's tokenizer are checked at once, not after the first epoch.
+
+    >>> TranslationScore([("A dog.", "Ein Hund.")]).tokenizer
+    '13a'
+    """
+
+    monitor = "val_chrf"  # Steadier than BLEU on few sentences, and above 0 from the start.
+
+    def __init__(
+        self, sources: Any, references: Any = None, tokenizer: str | None = None, beam_size: int = 1
+    ) -> None:
+        super().__init__()
+        self.sources, self.references = translation.sources_and_references(sources, references)
+        self.tokenizer = tokenizer or translation.bleu_tokenizer(self.references[0])
+        self.beam_size = beam_size
+        translation.bleu_metric(self.tokenizer)
+
+    def scores(self) -> dict[str, float]:
+        found = self.model.translate(self.sources, self.beam_size)
+        scores = translation.score_translations(found, self.references, self.tokenizer)
+        return {"val_bleu": scores["bleu"], "val_chrf": scores["chrf"]}

@@ -5,3 +5,7 @@ from keras_rcnn_tx.models.detection.detector import Detector
 from keras_rcnn_tx.models.detection.faster_rcnn import FasterRCNN
 from keras_rcnn_tx.models.detection.losses import Samples
 from keras_rcnn_tx.models.detection.stages import RegionStage, TargetAssigner
+from keras_rcnn_tx.models.translation.generation import SearchOptions
+from keras_rcnn_tx.models.translation.lstm import LSTMTranslator
+from keras_rcnn_tx.models.translation.transformer import Transformer
+from keras_rcnn_tx.models.translation.translator import Hypothesis, Translator

@@ -10,7 +10,7 @@ from keras import ops
 
 from keras_rcnn_tx import backend
 from keras_rcnn_tx.backend import Tensor
-from keras_rcnn_tx.errors import InputError
+from keras_rcnn_tx.errors import InputError, listing
 from keras_rcnn_tx.serialization import Configurable
 
 FORMAT_VERSION = 1
@@ -48,15 +48,20 @@ class TaskModel(Configurable, keras.Model):
         self,
         inputs: Any,
         outputs: Any,
-        measures: Sequence[str],
+        loss_names: Sequence[str],
+        metric_names: Sequence[str] = (),
         /,
         dtype: Any = None,
         name: str | None = None,
         trainable: bool = True,
     ) -> None:
+        if misnamed := [key for key in loss_names if not key.endswith("_loss")]:
+            raise InputError(f"The name of a loss must end in '_loss': {listing(misnamed)}.")
         super().__init__(inputs=inputs, outputs=outputs, name=name)
         self.input_spec = None
-        self.trackers = [keras.metrics.Mean(name=key, dtype="float32") for key in measures]
+        self.trackers = [
+            keras.metrics.Mean(name=key, dtype="float32") for key in (*loss_names, *metric_names)
+        ]
         self._functions = _Functions()
         if not trainable:
             self.trainable = False

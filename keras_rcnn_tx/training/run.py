@@ -140,7 +140,9 @@ class _Supervisor(keras.callbacks.Callback):
         if total:
             self.done = self.step / total
         else:
-            reserve = SECONDS_TO_SAVE_AND_EXIT + 1.3 * sum(self.validations[-1:] or [UNMEASURED_VALIDATION_SECONDS])
+            reserve = SECONDS_TO_SAVE_AND_EXIT + 1.3 * sum(
+                self.validations[-1:] or [UNMEASURED_VALIDATION_SECONDS]
+            )
             end = self.budget.deadline - reserve
             if now >= end:
                 self.done = 1.0

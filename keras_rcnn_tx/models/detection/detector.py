@@ -80,8 +80,6 @@ class Detector(TaskModel):
         max_detections: int = 100,
         **kwargs: Any,
     ) -> None:
-        if misnamed := [name for name in loss_names if not name.endswith("_loss")]:
-            raise InputError(f"The name of a loss must end in '_loss': {listing(misnamed)}.")
         detection_filter = DetectionFilter(
             min_score, nms_threshold, class_agnostic_nms, max_detections, name="detection_filter"
         )

@@ -1,0 +1,91 @@
+"""The commands for translators."""
+
+import json
+import sys
+from argparse import Namespace
+from collections.abc import Iterable
+from typing import Any
+
+from keras_rcnn_tx import evaluation, training
+from keras_rcnn_tx.cli.models import open_model
+from keras_rcnn_tx.cli.output import print_json
+from keras_rcnn_tx.data import ParallelText, load_parallel
+from keras_rcnn_tx.data.parallel_text import read_pairs
+from keras_rcnn_tx.data.text import read_lines, stream_lines
+from keras_rcnn_tx.errors import InputError
+from keras_rcnn_tx.models import Translator
+from keras_rcnn_tx.training.console import tracked
+
+
+def train(args: Namespace) -> None:
+    """Train a translator on pairs of sentences."""
+    budget = training.Budget(args.minutes, args.epochs, args.steps, args.started)
+
+    def corpus(source: str, target: str | None = None, *more: str) -> ParallelText:
+        if more:
+            raise InputError("--val takes one tab-separated file, or a source and a target file.")
+        pairs = load_parallel(source, target, args.columns)
+        return pairs.swapped() if args.swap else pairs
+
+    training.train_translator(
+        corpus(args.source, args.target),
+        corpus(*args.val) if args.val else None,
+        args.out,
+        budget,
+        model=args.family or "transformer",
+        preset=args.preset,
+        vocab_size=args.vocab_size,
+        batch_tokens=args.batch_size,
+        learning_rate=args.lr,
+        bleu_tokenizer=args.bleu_tokenizer,
+        precision=args.precision,
+        seed=args.seed,
+    )
+
+
+def translate(args: Namespace) -> None:
+    """Translate each line of a file, or of standard input."""
+    from_stdin = args.file in (None, "-")
+    lines = (
+        stream_lines(sys.stdin.buffer, "standard input") if from_stdin else read_lines(args.file)
+    )
+    model = open_model(args, Translator)
+    given = {
+        name: getattr(args, name)
+        for name in ("n_best", "temperature", "top_k", "seed", "length_penalty")
+    }
+    options = {name: value for name, value in given.items() if value is not None}
+    # Someone who types wants each answer before the next line.
+    groups: Iterable[Any] = (
+        ([line] for line in lines) if from_stdin and sys.stdin.isatty() else [lines]
+    )
+    for group in groups:
+        for found in model.stream(group, args.beam, args.prefix, **options):
+            print(
+                json.dumps([h._asdict() for h in found], ensure_ascii=False)
+                if args.n_best
+                else found,
+                flush=True,
+            )
+
+
+def evaluate(args: Namespace, model: Translator) -> None:
+    pairs = [
+        pair[::-1] if args.swap else pair
+        for pair in read_pairs(args.data, args.reference, args.columns)
+    ]
+    scores = evaluation.evaluate_translator(
+        model,
+        pairs,
+        tokenizer=args.bleu_tokenizer,
+        progress=lambda found: tracked(found, len(pairs), "translating"),
+        beam_size=args.beam,
+        prefix=args.prefix,
+    )
+    if args.json:
+        return print_json(scores)
+    print(
+        "{sentences} sentences\nBLEU {bleu:.2f}  {bleu_signature}\nchrF {chrf:.2f}  {chrf_signature}".format(
+            **scores
+        )
+    )

@@ -1,0 +1,101 @@
+"""Stacks of Transformer blocks, shared by the translators and DETR.
+
+Shapes: B sequences, T tokens, S tokens of the encoder's memory, D channels.
+"""
+
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_rcnn_tx.backend import Shape, Tensor
+from keras_rcnn_tx.layers import DecoderBlock, EncoderBlock, RelativePositionBias
+from keras_rcnn_tx.serialization import Layer, clone, register
+
+
+class _Stack(Layer):
+    """`depth` copies of `block`, and a last norm, which pre-norm blocks get by default."""
+
+    def __init__(
+        self,
+        block: EncoderBlock | DecoderBlock,
+        depth: int,
+        relative_bias: RelativePositionBias | None = None,
+        final_norm: bool | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        if depth < 1:
+            raise ValueError(f"A stack needs at least one block, not {depth}.")
+        self.depth = depth
+        self.blocks = [clone(block, f"block_{index}") for index in range(depth)]
+        self.relative_bias = relative_bias
+        self.final_norm = block.add_norm.pre_norm if final_norm is None else final_norm
+        self.norm = (
+            block.add_norm.new_norm("norm")
+            if self.final_norm
+            else keras.layers.Identity(name="norm")
+        )
+        self.supports_masking = True
+
+    @property
+    def block(self) -> Any:
+        return self.blocks[0]
+
+    def _bias(self, inputs: Tensor) -> Tensor | None:
+        positions = ops.arange(ops.shape(inputs)[1], dtype="int32")
+        return self.relative_bias(positions, positions) if self.relative_bias else None
+
+    def compute_output_shape(self, inputs_shape: Shape) -> Shape:
+        return inputs_shape
+
+
+@register
+class Encoder(_Stack):
+    """Encoder blocks, one after another, over the tokens that `mask` [B, T] marks as real."""
+
+    def build(self, inputs_shape: Shape) -> None:
+        for layer in (*self.blocks, self.norm):
+            layer.build(inputs_shape)
+
+    def call(
+        self, inputs: Tensor, mask: Tensor | None = None, positions: Tensor | None = None
+    ) -> Tensor:
+        bias = self._bias(inputs)
+        for block in self.blocks:
+            inputs = block(inputs, mask=mask, positions=positions, bias=bias)
+        return self.norm(inputs)
+
+
+@register
+class Decoder(_Stack):
+    """Decoder blocks, one after another, each of which reads the encoder's `memory`."""
+
+    def build(self, inputs_shape: Shape, memory_shape: Shape) -> None:
+        for block in self.blocks:
+            block.build(inputs_shape, memory_shape)
+        self.norm.build(inputs_shape)
+
+    def call(
+        self,
+        inputs: Tensor,
+        memory: Tensor,
+        memory_mask: Tensor | None = None,
+        positions: Tensor | None = None,
+        memory_positions: Tensor | None = None,
+        every_block: bool = False,
+    ) -> Tensor:
+        """Return [B, T, D], or with `every_block` the outputs of them all, [depth, B, T, D]."""
+        shared = {
+            "memory_mask": memory_mask,
+            "positions": positions,
+            "memory_positions": memory_positions,
+        }
+        bias, outputs = self._bias(inputs), [inputs]
+        for block in self.blocks:
+            outputs.append(block(outputs[-1], memory, bias=bias, **shared))
+        return (
+            ops.stack([self.norm(x) for x in outputs[1:]])
+            if every_block
+            else self.norm(outputs[-1])
+        )

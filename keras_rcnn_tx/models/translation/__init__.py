@@ -1,0 +1,1 @@
+"""Translators, and the search that they share."""

@@ -1,0 +1,125 @@
+"""Running search on token ids, in length-sorted batches of few shapes.
+
+Shapes: N sentences, batches of B × S source tokens, outputs of up to L tokens.
+"""
+
+import functools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from keras_rcnn_tx import backend
+from keras_rcnn_tx.backend import Tensor
+from keras_rcnn_tx.errors import InputError
+from keras_rcnn_tx.models.translation import search
+
+if TYPE_CHECKING:
+    from keras_rcnn_tx.models.translation.translator import Translator
+
+#: Source tokens times beams in one batch, on a CPU and on a GPU.
+CPU_TOKENS, GPU_TOKENS = 4096, 32768
+
+
+@dataclass(frozen=True)
+class SearchOptions:
+    """How to search. A `temperature` above 0 samples, from the `top_k` tokens or from all.
+
+    `max_length` and `length_penalty` default to the model's; its limit grows with the source.
+    """
+
+    beam_size: int = 1
+    n_best: int = 1
+    length_penalty: float | None = None
+    max_length: int | None = None
+    temperature: float = 0.0
+    top_k: int | None = None
+    seed: int | None = field(default=None, compare=False)
+    batch_size: int | None = field(default=None, compare=False)
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.n_best <= self.beam_size:
+            raise InputError(
+                f"beam_size and n_best must be 1 or more, and n_best at most beam_size, but they "
+                f"are {self.beam_size} and {self.n_best}."
+            )
+        if self.temperature < 0 or (self.temperature and self.beam_size > 1):
+            raise InputError("Sampling needs a temperature above 0, and beam_size=1.")
+        if self.top_k is not None and (self.top_k < 1 or not self.temperature):
+            raise InputError("top_k must be 1 or more, and needs a temperature to sample at.")
+        if any(value is not None and value < 1 for value in (self.max_length, self.batch_size)):
+            raise InputError("max_length and batch_size must be 1 or more.")
+
+
+def search_all(
+    model: "Translator", sources: Sequence[Sequence[int]], options: SearchOptions
+) -> list[list[tuple[list[int], float]]]:
+    """Return for each source its best outputs, as ids without padding and a score."""
+
+    def limit(source_length: int) -> int:
+        return options.max_length or math.ceil(model.length_ratio * source_length) + 10
+
+    seeds = np.random.SeedSequence(options.seed).generate_state(len(sources))
+    results: list[list[tuple[list[int], float]]] = [[] for _ in sources]
+    for indices, shape in _plan([len(ids) for ids in sources], options):
+        length = limit(shape[1])
+        batch = np.full(shape, model.pad_id, "int32")
+        limits, draws = np.zeros(shape[0], "int32"), np.zeros((shape[0], length), "float32")
+        for row, index in enumerate(indices):
+            batch[row, : len(sources[index])] = sources[index]
+            limits[row] = limit(len(sources[index]))
+            if options.temperature:
+                draws[row] = np.random.default_rng(seeds[index]).random(length)
+        key = (options, length, model.length_penalty, model.length_offset)
+        run = model.compiled_function(
+            key, functools.partial(_search, model, options, length), xla=True
+        )
+        for index, tokens, scores in zip(indices, *run(batch, limits, draws), strict=False):
+            found = zip(tokens, scores.tolist(), strict=True)
+            results[index] = [
+                (ids[ids != model.pad_id].tolist(), score)
+                for ids, score in found
+                if score > search.IMPOSSIBLE / 2
+            ]
+    return results
+
+
+def _search(
+    model: "Translator",
+    options: SearchOptions,
+    length: int,
+    source: Tensor,
+    limits: Tensor,
+    draws: Tensor,
+) -> tuple[Tensor, Tensor]:
+    penalty = model.length_penalty if options.length_penalty is None else options.length_penalty
+    ids = (model.start_id, model.end_id, model.pad_id)
+    rules = search.Rules(*ids, length, limits, float(penalty), model.length_offset)
+    decoding = model.start_decoding(source, options.beam_size, length)
+    if options.beam_size > 1:
+        return search.beam_search(decoding, rules, options.beam_size, options.n_best)
+    if options.temperature:
+        return search.follow_one_path(
+            decoding, rules, search.sampler(draws, options.temperature, options.top_k)
+        )
+    return search.follow_one_path(decoding, rules, search.greedy)
+
+
+def _plan(
+    lengths: list[int], options: SearchOptions
+) -> Iterator[tuple[list[int], tuple[int, int]]]:
+    """Yield the sentences of each batch, longest first, and the shape to pad them to."""
+    waiting = sorted((i for i, n in enumerate(lengths) if n), key=lambda i: -lengths[i])
+    tokens = GPU_TOKENS if backend.gpu() else CPU_TOKENS
+    few = 1 if len(waiting) == 1 else 8 if len(waiting) <= 16 else 512
+    while waiting:
+        width = lengths[waiting[0]]
+        if backend.COMPILES:
+            width = max(16, 2 ** math.ceil(math.log2(width)))
+        rows = options.batch_size or min(
+            max(tokens // (max(width, 32) * options.beam_size), 1), few
+        )
+        indices, waiting = waiting[:rows], waiting[rows:]
+        yield indices, (rows if backend.COMPILES else len(indices), width)

@@ -1,0 +1,109 @@
+"""The recurrent encoder-decoder that the Transformer replaced.
+
+Shapes: B sentences, S source tokens, T target tokens, D channels, K beams.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_rcnn_tx import layers
+from keras_rcnn_tx.backend import Tensor
+from keras_rcnn_tx.data import Tokenizer
+from keras_rcnn_tx.models.base import seeded
+from keras_rcnn_tx.models.translation.search import Decoding
+from keras_rcnn_tx.models.translation.translator import Translator, Vocabulary
+from keras_rcnn_tx.ops.indexing import gather
+from keras_rcnn_tx.serialization import register
+
+
+@register
+class LSTMTranslator(Translator):
+    """A two-way LSTM reads the source, and its last state starts an LSTM that writes the target.
+
+    With `use_attention`, each output also looks back at the source (Luong et al., 2015). Without
+    it, the whole sentence must pass through that one state (Sutskever et al., 2014). The vocabulary
+    is given as for `Transformer`; for further keywords see `Translator`.
+
+    >>> LSTMTranslator(vocab_size=20, width=8).generate([[5, 6, 2]], max_length=1).shape
+    (1, 1)
+    """
+
+    def __init__(
+        self,
+        tokenizer: Tokenizer | int | Sequence[int] | None = None,
+        vocab_size: int | Sequence[int] | None = None,
+        *,
+        width: int = 256,
+        dropout: float = 0.1,
+        use_attention: bool = True,
+        special_ids: Sequence[int] | None = None,
+        seed: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        vocabulary = Vocabulary.of(tokenizer, vocab_size, special_ids)
+        whole = {"return_sequences": True, "return_state": True}
+        with seeded(seed):
+            source_table, target_table, _ = vocabulary.embeddings(width)
+            one_way = keras.layers.LSTM(width // 2, name="lstm", **whole)
+            encoder = keras.layers.Bidirectional(one_way, name="encoder")
+            decoder = keras.layers.LSTM(width // 2 * 2, name="decoder", **whole)
+            attention = (
+                layers.MultiHeadAttention(1, width, name="attention") if use_attention else None
+            )
+            combine = layers.Linear(width, name="combine")
+            drop = keras.layers.Dropout(dropout, name="dropout")
+
+            inputs = vocabulary.inputs()
+            is_text = ops.not_equal(inputs["source"], vocabulary.special_ids[0])
+            memory, state = _encode(encoder, drop(source_table(inputs["source"])), is_text)
+            x, *_ = decoder(drop(target_table(inputs["target"])), initial_state=state)
+            logits = target_table(drop(_read(x, memory, is_text, attention, combine)), reverse=True)
+        super().__init__(inputs, logits, vocabulary, **{"name": "lstm_translator", **kwargs})
+
+        self.width = width
+        self.dropout = dropout
+        self.use_attention = use_attention
+        self.seed = seed
+        self.source_embedding, self.embedding = source_table, target_table
+        self.encoder, self.decoder, self.attention, self.combine = (
+            encoder,
+            decoder,
+            attention,
+            combine,
+        )
+
+    def start_decoding(self, source: Tensor, beams: int, length: int) -> Decoding:
+        is_text = ops.not_equal(source, self.pad_id)
+        memory, state = _encode(self.encoder, self.source_embedding(source), is_text)
+        shape = (ops.shape(source)[0], beams, self.decoder.units)
+        cache = self.attention.keys_and_values(memory) if self.attention else None
+
+        def step(tokens: Tensor, position: Tensor, state: Any) -> tuple[Tensor, Any]:
+            rows = [ops.reshape(part, (-1, shape[-1])) for part in state]
+            _, rows = self.decoder.cell(self.embedding(ops.reshape(tokens, (-1,))), rows)
+            state = tuple(ops.reshape(part, shape) for part in rows)
+            x = _read(state[0], memory, is_text, self.attention, self.combine, cache)
+            return self.embedding(x, reverse=True), state
+
+        first = tuple(ops.repeat(part[:, None], beams, axis=1) for part in state)
+        return Decoding(
+            first, step, lambda state, parents: tuple(gather(s, parents) for s in state)
+        )
+
+
+def _encode(encoder: Any, embedded: Tensor, is_text: Tensor) -> tuple[Tensor, list[Tensor]]:
+    """Return the memory [B, S, D], and both directions' last output and cell state, each [B, D]."""
+    memory, *states = encoder(embedded, mask=is_text)
+    return memory, [ops.concatenate(states[part::2], axis=-1) for part in range(2)]
+
+
+def _read(
+    x: Tensor, memory: Tensor, is_text: Tensor, attention: Any, combine: Any, cache: Any = None
+) -> Tensor:
+    if attention:
+        context = attention(x, memory, value_mask=is_text, cache=cache)
+        x = ops.concatenate([x, context[0] if cache else context], axis=-1)
+    return ops.tanh(combine(x))

@@ -1,0 +1,176 @@
+"""Greedy search, sampling and beam search, each one loop of fixed shapes, for any translator.
+
+Shapes: B sentences, K beams, up to L tokens from a vocabulary of V.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from keras import ops
+
+from keras_rcnn_tx.backend import Tensor, top_k_of_many
+from keras_rcnn_tx.ops.indexing import gather
+
+IMPOSSIBLE = -1e9
+
+
+class Decoding(NamedTuple):
+    """All that search needs of a model, for one batch of source sentences."""
+
+    state: Any
+    #: (last tokens [B, K], their position, state) to (logits [B, K, V], state)
+    step: Callable[[Tensor, Tensor, Any], tuple[Tensor, Any]]
+    #: (state, the beam [B, K] that each beam continues) to state
+    reorder: Callable[[Any, Tensor], Any]
+
+
+class Rules(NamedTuple):
+    """The special ids, and how long an output may be and how length is weighed."""
+
+    start_id: int
+    end_id: int
+    pad_id: int
+    length: int  # L
+    limits: Tensor  # [B]: the most tokens for each sentence, its end included
+    length_penalty: float = 0.0
+    length_offset: float = 5.0
+
+    def penalty(self, length: Tensor) -> Tensor:
+        """Return what a log-probability is divided by: equation 14 of Wu et al. (2016)."""
+        relative = (self.length_offset + ops.cast(length, "float32")) / (self.length_offset + 1)
+        return ops.power(relative, self.length_penalty)
+
+    def log_probabilities(self, logits: Tensor) -> Tensor:
+        ids = ops.arange(logits.shape[-1], dtype="int32")
+        is_text = ops.not_equal(ids, self.pad_id) & ops.not_equal(ids, self.start_id)
+        allowed = is_text | ops.equal(ids, self.end_id)
+        return ops.where(allowed, ops.log_softmax(ops.cast(logits, "float32")), IMPOSSIBLE)
+
+    def written(self, tokens: Tensor, position: Tensor, token: Tensor) -> Tensor:
+        """Return `tokens` [B, K, L] with `token` [B, K] at `position`."""
+        here = ops.equal(ops.arange(self.length, dtype="int32"), position)
+        return ops.where(here, token[..., None], tokens)
+
+
+class _Path(NamedTuple):
+    position: Tensor
+    last: Tensor  # [B, 1]
+    tokens: Tensor  # [B, 1, L]
+    log_probability: Tensor  # [B, 1]
+    length: Tensor  # [B, 1]
+    open: Tensor  # [B, 1]
+
+
+def follow_one_path(
+    decoding: Decoding, rules: Rules, choose: Callable[[Tensor, Tensor], Tensor]
+) -> tuple[Tensor, Tensor]:
+    """Return tokens [B, 1, L] and scores [B, 1]. `choose(log-probabilities, position)` picks each."""
+
+    def advance(path: _Path, state: Any) -> tuple[_Path, Any]:
+        logits, state = decoding.step(path.last, path.position, state)
+        log_probabilities = rules.log_probabilities(logits)
+        token = ops.cast(choose(log_probabilities, path.position), "int32")
+        gain = gather(log_probabilities[:, 0], token)
+        position = path.position + 1
+        return _Path(
+            position,
+            token,
+            rules.written(path.tokens, path.position, ops.where(path.open, token, rules.pad_id)),
+            path.log_probability + ops.where(path.open, gain, 0.0),
+            ops.where(path.open, position, path.length),
+            path.open & ops.not_equal(token, rules.end_id) & (position < rules.limits[:, None]),
+        ), state
+
+    zeros = ops.zeros_like(rules.limits)[:, None]
+    blank = zeros[..., None] + ops.full((rules.length,), rules.pad_id, "int32")
+    first = _Path(
+        _zero(),
+        zeros + rules.start_id,
+        blank,
+        ops.cast(zeros, "float32"),
+        zeros,
+        rules.limits[:, None] > 0,
+    )
+    path, _ = ops.while_loop(lambda path, _: ops.any(path.open), advance, (first, decoding.state))
+    return path.tokens, path.log_probability / rules.penalty(ops.maximum(path.length, 1))
+
+
+def greedy(log_probabilities: Tensor, position: Tensor) -> Tensor:
+    return ops.argmax(log_probabilities, axis=-1)
+
+
+def sampler(draws: Tensor, temperature: float, top_k: int | None) -> Callable[..., Tensor]:
+    """Return a `choose` that samples, from one uniform draw [B, L] for each token."""
+
+    def choose(log_probabilities: Tensor, position: Tensor) -> Tensor:
+        if top_k:
+            best, _ = top_k_of_many(log_probabilities, min(top_k, log_probabilities.shape[-1]))
+            log_probabilities = ops.where(
+                log_probabilities >= best[..., -1:], log_probabilities, IMPOSSIBLE
+            )
+        probabilities = ops.softmax(log_probabilities / temperature)
+        below = ops.cumsum(probabilities, axis=-1)
+        draw = ops.take(draws, position, axis=1)[:, None, None] * below[..., -1:]
+        return ops.argmax(ops.cast((below >= draw) & (probabilities > 0), "int32"), axis=-1)
+
+    return choose
+
+
+class _Beams(NamedTuple):
+    position: Tensor
+    last: Tensor  # [B, K]
+    live: Tensor  # [B, K, L]
+    live_log_probabilities: Tensor  # [B, K], best first
+    finished: Tensor  # [B, n_best, L]
+    finished_scores: Tensor  # [B, n_best], best first
+
+
+def beam_search(decoding: Decoding, rules: Rules, beams: int, n_best: int) -> tuple[Tensor, Tensor]:
+    """Return the best tokens [B, n_best, L] and their scores; a missing one scores `IMPOSSIBLE`."""
+    limits = rules.limits[:, None]
+
+    def can_improve(now: _Beams, _: Any) -> Tensor:
+        # A log-probability only falls, so no live beam can beat its own under the kindest penalty.
+        kindest = ops.maximum(rules.penalty(limits), rules.penalty(now.position + 1))
+        bound = now.live_log_probabilities[:, :1] / kindest
+        return ops.any((now.position < limits) & (bound > now.finished_scores[:, -1:]))
+
+    def advance(now: _Beams, state: Any) -> tuple[_Beams, Any]:
+        logits, state = decoding.step(now.last, now.position, state)
+        size, length = logits.shape[-1], now.position + 1
+        totals = now.live_log_probabilities[..., None] + rules.log_probabilities(logits)
+        # At most K of the best 2K continuations end the sentence, so K are left to go on.
+        totals, flat = top_k_of_many(ops.reshape(totals, (-1, beams * size)), 2 * beams)
+        parents, token = flat // size, flat % size
+        candidates = rules.written(gather(now.live, parents), now.position, token)
+        ends = ops.equal(token, rules.end_id) | ops.equal(length, limits)
+
+        in_beam = (ops.arange(2 * beams) < beams) & (totals > IMPOSSIBLE / 2) & (length <= limits)
+        scores = ops.where(ends & in_beam, totals / rules.penalty(length), IMPOSSIBLE)
+        scores, best = ops.top_k(ops.concatenate([now.finished_scores, scores], axis=1), n_best)
+        finished = gather(ops.concatenate([now.finished, candidates], axis=1), best)
+
+        totals, best = ops.top_k(ops.where(ends, IMPOSSIBLE, totals), beams)
+        following = _Beams(
+            length, gather(token, best), gather(candidates, best), totals, finished, scores
+        )
+        return following, decoding.reorder(state, gather(parents, best))
+
+    def filled(value: Any, dtype: str, *shape: int) -> Tensor:
+        return ops.full((ops.shape(limits)[0], *shape), value, dtype)
+
+    first = _Beams(
+        _zero(),
+        filled(rules.start_id, "int32", beams),
+        filled(rules.pad_id, "int32", beams, rules.length),
+        # All beams start alike, so only one may be continued.
+        ops.where(ops.arange(beams) > 0, IMPOSSIBLE, filled(0, "float32", beams)),
+        filled(rules.pad_id, "int32", n_best, rules.length),
+        filled(IMPOSSIBLE, "float32", n_best),
+    )
+    last, _ = ops.while_loop(can_improve, advance, (first, decoding.state))
+    return last.finished, last.finished_scores
+
+
+def _zero() -> Tensor:
+    return ops.convert_to_tensor(0, "int32")

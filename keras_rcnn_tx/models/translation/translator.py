@@ -1,0 +1,310 @@
+"""What every translator shares: its loss, `batches`, `generate` and `translate`.
+
+Shapes: B sentences, S source tokens, T target tokens, a vocabulary of V.
+"""
+
+import heapq
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_rcnn_tx import backend
+from keras_rcnn_tx.backend import Tensor
+from keras_rcnn_tx.data import ParallelText, Tokenizer, TranslationBatches
+from keras_rcnn_tx.data.sentences import join_sentences, split_line
+from keras_rcnn_tx.errors import InputError
+from keras_rcnn_tx.layers import TokenEmbedding
+from keras_rcnn_tx.models.base import TaskModel
+from keras_rcnn_tx.models.translation.generation import SearchOptions, search_all
+from keras_rcnn_tx.models.translation.search import Decoding
+from keras_rcnn_tx.ops.cross_entropy import smoothed_cross_entropy
+from keras_rcnn_tx.serialization import clone
+
+#: `translate` holds this many lines at a time, to batch those of like length.
+WINDOW = 2048
+
+
+class Hypothesis(NamedTuple):
+    """A translation, and its log-probability divided by the length penalty."""
+
+    text: str
+    score: float
+
+
+class Vocabulary(NamedTuple):
+    """The sizes of a model's two vocabularies, and its special ids."""
+
+    tokenizer: Tokenizer | None
+    source_size: int
+    target_size: int
+    shared: bool
+    special_ids: tuple[int, ...]  # padding, start, end
+
+    @classmethod
+    def of(cls, tokenizer: Any, vocab_size: Any, special_ids: Any) -> "Vocabulary":
+        if not isinstance(tokenizer, Tokenizer):
+            tokenizer, vocab_size = None, vocab_size or tokenizer
+        sizes = vocab_size or (tokenizer and tokenizer.vocab_size)
+        if not sizes or np.asarray(sizes).dtype.kind != "i" or np.size(sizes) > 2:
+            raise InputError("A translator needs a Tokenizer, or vocab_size: one number or two.")
+        ids = tuple(special_ids or (tokenizer.special_ids if tokenizer else (0, 1, 2)))
+        return cls(tokenizer, *np.broadcast_to(sizes, 2).tolist(), np.size(sizes) == 1, ids)  # type: ignore[call-arg]
+
+    def inputs(self) -> dict[str, Tensor]:
+        return {
+            name: keras.Input((None,), dtype="int32", name=name) for name in ("source", "target")
+        }
+
+    def embeddings(self, like: TokenEmbedding | int, tie_output: bool = True) -> list[Any]:
+        """Return the source's, the target's and the output's embedding, shared where they can be."""
+        like = TokenEmbedding(1, like) if isinstance(like, int) else like
+        output = target = clone(like, "embedding", vocab_size=self.target_size)
+        if not tie_output:
+            target = clone(output, "target_embedding", use_bias=False)
+        if self.shared:
+            return [target, target, output]
+        return [
+            clone(like, "source_embedding", vocab_size=self.source_size, use_bias=False),
+            target,
+            output,
+        ]
+
+
+class Translator(TaskModel):
+    """A model from "source" [B, S] and "target" [B, T] to logits [B, T, V] for each next token.
+
+    The graph's "target" begins with `start_id`. `fit` takes `(source, target)` where both end with
+    `end_id` and are padded with `pad_id`, and shifts the target itself.
+
+    An output may have `length_ratio` tokens for each source token, and ten more. Search divides by
+    ((`length_offset` + n) / (`length_offset` + 1)) ^ `length_penalty`. A line of more than
+    `split_above` tokens is translated a sentence at a time, in pieces of up to `max_source_length`.
+    `prefix` goes before each of them. `losses` replaces "token_loss" or adds to it, with functions
+    of logits and targets that return [B, T].
+    """
+
+    def __init__(
+        self,
+        inputs: dict[str, Tensor],
+        logits: Tensor,
+        vocabulary: Vocabulary,
+        /,
+        *,
+        label_smoothing: float = 0.1,
+        losses: Mapping[str, Callable[[Tensor, Tensor], Tensor]] | None = None,
+        length_ratio: float = 2.0,
+        length_penalty: float = 1.0,
+        length_offset: float = 5.0,
+        split_above: int = 0,
+        max_source_length: int = 128,
+        prefix: str = "",
+        **kwargs: Any,
+    ) -> None:
+        names = dict.fromkeys(["token_loss", *(losses or ())])
+        super().__init__(inputs, logits, list(names), ["accuracy"], **kwargs)
+        self.tokenizer = vocabulary.tokenizer
+        self.source_size, self.target_size = vocabulary.source_size, vocabulary.target_size
+        self.vocab_size = (
+            self.source_size if vocabulary.shared else (self.source_size, self.target_size)
+        )
+        self.pad_id, self.start_id, self.end_id = self.special_ids = vocabulary.special_ids
+        self.label_smoothing = label_smoothing
+        self.loss_functions = dict(losses or {})
+        self.length_ratio = length_ratio
+        self.length_penalty = length_penalty
+        self.length_offset = length_offset
+        self.split_above = split_above
+        self.max_source_length = max_source_length
+        self.prefix = prefix
+
+    def start_decoding(self, source: Tensor, beams: int, length: int) -> Decoding:
+        """Encode `source` [B, S], and return how to decode up to `length` tokens on each beam."""
+        raise NotImplementedError
+
+    def measure(
+        self, inputs: Tensor, targets: Tensor, sample_weight: Tensor | None, training: bool | None
+    ) -> dict[str, Tensor]:
+        targets = ops.cast(targets, "int32")
+        shifted = ops.pad(targets, [(0, 0), (1, 0)], constant_values=self.start_id)[:, :-1]
+        logits = self.call({"source": inputs, "target": shifted}, training=training)
+        loss, correct = smoothed_cross_entropy(logits, targets, self.label_smoothing)
+        losses = {
+            name: own(ops.cast(logits, "float32"), targets)
+            for name, own in self.loss_functions.items()
+        }
+
+        weights = is_text = ops.cast(ops.not_equal(targets, self.pad_id), "float32")
+        if sample_weight is not None:  # for each sentence, or for each token
+            weights = is_text * ops.reshape(
+                ops.cast(sample_weight, "float32"), (ops.shape(targets)[0], -1)
+            )
+        count = ops.sum(is_text)
+        totals = {
+            name: ops.sum(values * weights)
+            for name, values in {"token_loss": loss, **losses}.items()
+        }
+        totals["accuracy"] = ops.sum(ops.cast(correct, "float32") * is_text)
+        return {name: total / ops.maximum(count, 1.0) for name, total in totals.items()} | {
+            "count": count
+        }
+
+    def get_metrics_result(self) -> dict[str, Any]:
+        # Keras's own "loss" weighs each batch by its sentences, not its tokens.
+        logs = super().get_metrics_result()
+        logs["loss"] = sum(value for name, value in logs.items() if name.endswith("_loss"))
+        if len(self.trackers) == 2:
+            del logs["token_loss"]
+        return logs
+
+    def check_batch(self, inputs: Any, targets: np.ndarray | None) -> None:
+        if targets is None:
+            if not isinstance(inputs, Mapping) or set(inputs) != {"source", "target"}:
+                raise InputError(
+                    'The graph takes {"source", "target"}. To translate ids, use generate().'
+                )
+            inputs, targets = inputs["source"], inputs["target"]
+        for side, ids, size in (
+            ("Source", inputs, self.source_size),
+            ("Target", targets, self.target_size),
+        ):
+            if np.ndim(ids) != 2:
+                raise InputError(
+                    f"{side} ids must be an array [sentences, tokens], as in fit(source, target)."
+                )
+            _check_ids(ids, size, side)
+
+    def batches(
+        self,
+        pairs: ParallelText | Iterable[tuple[str, str]],
+        training: bool = False,
+        batch_tokens: int = 1500,
+        max_length: int = 256,
+        seed: int | None = None,
+    ) -> TranslationBatches:
+        """Return `pairs` as batches of about `batch_tokens` tokens a side, for `fit`.
+
+        With `training`, each epoch is shuffled afresh. Pairs with a side of more than `max_length`
+        tokens are dropped, and counted in the result's `dropped`.
+        """
+        pairs, tokenizer = ParallelText.of(pairs), self.checked_tokenizer
+        return TranslationBatches(
+            tokenizer.encode_all(self._prefixed(text, self.prefix) for text in pairs.sources),
+            tokenizer.encode_all(pairs.targets, target=True),
+            self.pad_id,
+            batch_tokens,
+            max_length,
+            buckets=5 if backend.COMPILES else 16,
+            training=training,
+            seed=getattr(self, "seed", None) if seed is None else seed,
+            texts=pairs.sources,
+        )
+
+    def generate(
+        self, ids: Any, beam_size: int = 1, return_scores: bool = False, **options: Any
+    ) -> Any:
+        """Return the ids [B, T] that source `ids` translate to, ended by `end_id` and padded.
+
+        With `n_best`, they are [B, n_best, T]. For the `options` see `SearchOptions`.
+        """
+        rows = [backend.to_numpy(row) for row in ids]
+        for row in rows:
+            if row.ndim != 1:
+                raise InputError(
+                    "generate() takes a batch: ids [sentences, tokens], or a list of lists."
+                )
+            _check_ids(row, self.source_size, "Source")
+        settings = SearchOptions(beam_size, **options)
+        found = search_all(self, [row[row != self.pad_id].tolist() for row in rows], settings)
+        longest = max((len(tokens) for outputs in found for tokens, _ in outputs), default=0)
+        padded = np.full((len(found), settings.n_best, longest), self.pad_id, "int32")
+        scores = np.full(padded.shape[:2], -np.inf, "float32")
+        for row_index, outputs in enumerate(found):
+            for rank, (tokens, score) in enumerate(outputs):
+                padded[row_index, rank, : len(tokens)], scores[row_index, rank] = tokens, score
+        if "n_best" not in options:
+            padded, scores = padded[:, 0], scores[:, 0]
+        return (padded, scores) if return_scores else padded
+
+    def translate(
+        self,
+        lines: str | Iterable[str],
+        beam_size: int | None = None,
+        prefix: str | None = None,
+        **options: Any,
+    ) -> Any:
+        """Return one translation for each of `lines`, in order. A blank line stays blank.
+
+        `beam_size` is 4 unless you sample; 1 is greedy. With `n_best`, each translation is a list
+        of `Hypothesis`, best first. For the `options` see `SearchOptions`.
+        """
+        found = list(
+            self.stream([lines] if isinstance(lines, str) else lines, beam_size, prefix, **options)
+        )
+        return found[0] if isinstance(lines, str) else found
+
+    def stream(
+        self,
+        lines: Iterable[str],
+        beam_size: int | None = None,
+        prefix: str | None = None,
+        **options: Any,
+    ) -> Iterator[Any]:
+        """Like `translate`, but reads `lines` and yields their translations as it goes."""
+        if beam_size is None:
+            beam_size = 1 if options.get("temperature") else max(4, options.get("n_best", 1))
+        settings, tokenizer = SearchOptions(beam_size, **options), self.checked_tokenizer
+        lines = iter(lines)
+        while window := list(itertools.islice(lines, WINDOW)):
+            pieces = [self._pieces(line) for line in window]
+            sources = self.encode_sources([text for line in pieces for text in line], prefix)
+            outputs = iter(search_all(self, sources, settings))
+            for line in pieces:
+                best = [Hypothesis("", 0.0)]
+                for found in itertools.islice(outputs, len(line)):
+                    options_here = [(tokenizer.decode(ids), score) for ids, score in found]
+                    longer = (
+                        Hypothesis(join_sentences(so_far.text, text), so_far.score + score)
+                        for so_far, (text, score) in itertools.product(best, options_here)
+                    )
+                    best = heapq.nlargest(settings.n_best, longer, key=lambda h: h.score)
+                yield best if "n_best" in options else best[0].text
+
+    def encode_sources(self, texts: Iterable[str], prefix: str | None = None) -> list[list[int]]:
+        """Return the ids of each text, after `prefix` or else the model's own."""
+        prefix = self.prefix if prefix is None else prefix
+        return self.checked_tokenizer.encode([self._prefixed(text, prefix) for text in texts])
+
+    def _pieces(self, line: str) -> list[str]:
+        if not isinstance(line, str):
+            raise InputError(f"translate() takes strings, but got {line!r:.60}.")
+        tokenizer = self.checked_tokenizer
+        tag, line = tokenizer.split_tag(line)
+        pieces = split_line(line, tokenizer.count, self.split_above, self.max_source_length)
+        return [tag + piece for piece in pieces]
+
+    @staticmethod
+    def _prefixed(text: str, prefix: str) -> str:
+        # A shell or a config file easily loses the space at the end of a prefix.
+        return f"{prefix.rstrip()} {text}" if prefix else text
+
+    @property
+    def checked_tokenizer(self) -> Tokenizer:
+        if self.tokenizer is None:
+            raise InputError(
+                "This model has no tokenizer, so it takes ids: use fit(source, target) and generate()."
+            )
+        return self.tokenizer
+
+
+def _check_ids(ids: np.ndarray, size: int, side: str) -> None:
+    ids = np.asarray(ids)
+    if ids.dtype.kind not in "iuf":
+        raise InputError(
+            f"{side} ids must be numbers. For text, use model.batches() and translate()."
+        )
+    if (wrong := ~((ids >= 0) & (ids < size) & (ids % 1 == 0))).any():
+        raise InputError(f"{side} ids run from 0 to {size - 1}, but these include {ids[wrong][0]}.")

@@ -1,0 +1,61 @@
+"""Pictures of attention and of the positional encoding, as Matplotlib figures."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from keras_rcnn_tx.backend import to_numpy
+from keras_rcnn_tx.errors import InputError
+from keras_rcnn_tx.layers.positions import sinusoids
+from keras_rcnn_tx.models import Transformer
+
+
+def _figure(width: float, height: float) -> Any:
+    from matplotlib.figure import Figure  # A third of a second, which most programs never need.
+
+    return Figure((width, height), layout="constrained")
+
+
+def plot_attention(weights: Any, queries: Sequence[str], keys: Sequence[str]) -> Any:
+    """Return a figure with one panel for each head of `weights` [heads, queries, keys]."""
+    weights = to_numpy(weights)
+    if weights.shape[1:] != (len(queries), len(keys)):
+        raise InputError(
+            f"Expected weights [heads, {len(queries)}, {len(keys)}], but got {weights.shape}."
+        )
+    columns = min(len(weights), 4)
+    rows = math.ceil(len(weights) / columns)
+    figure = _figure(columns * (1.2 + 0.2 * len(keys)), rows * (1.4 + 0.2 * len(queries)))
+    for head, panel in enumerate(weights):
+        axes = figure.add_subplot(rows, columns, head + 1, title=f"head {head + 1}")
+        axes.imshow(panel, vmin=0, vmax=1, cmap="Blues")
+        # A token with dollar signs is text, not a formula.
+        axes.set_xticks(range(len(keys)), keys, rotation=90, fontsize=8, parse_math=False)
+        axes.set_yticks(range(len(queries)), queries, fontsize=8, parse_math=False)
+    return figure
+
+
+def plot_translation(
+    model: Transformer, sentence: str, kind: str = "cross", layer: int = -1
+) -> Any:
+    """Translate `sentence`, and plot one layer's "encoder", "decoder" or "cross" attention."""
+    [source] = model.encode_sources([sentence])
+    target = model.generate([source])[0].tolist()
+    maps = model.attention_maps([source], [[model.start_id, *target[:-1]]])
+    if kind not in maps:
+        raise InputError(f"kind is one of {', '.join(maps)}, not {kind!r}.")
+    tokenizer = model.checked_tokenizer
+    read, written = tokenizer.labels(source), tokenizer.labels(target, target=True)
+    keys = ["<s>", *written[:-1]] if kind == "decoder" else read
+    return plot_attention(maps[kind][layer, 0], read if kind == "encoder" else written, keys)
+
+
+def plot_positional_encoding(length: int = 100, width: int = 128) -> Any:
+    """Return a figure of what `PositionalEncoding` adds at each position."""
+    figure = _figure(7, 4)
+    axes = figure.add_subplot(xlabel="channel", ylabel="position")
+    table = to_numpy(sinusoids(np.arange(length), width))
+    figure.colorbar(axes.imshow(table, vmin=-1, vmax=1, cmap="RdBu", aspect="auto"))
+    return figure

@@ -1,0 +1,66 @@
+"""A translator's size, vocabulary and dropout, chosen from its corpus, its device and its time."""
+
+import os
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from keras_rcnn_tx import backend, devices
+from keras_rcnn_tx.data import ParallelText
+from keras_rcnn_tx.data.tokenizer import suggested_size
+from keras_rcnn_tx.training.budget import Budget
+
+#: Width, encoder layers and decoder layers, smallest first.
+SIZES = ((128, 3, 2), (160, 3, 3), (192, 3, 3), (256, 3, 3), (384, 4, 4), (512, 6, 6))
+#: A size is worth its time if it sees this many target tokens for each weight outside the embedding.
+TOKENS_A_WEIGHT = 3.0
+#: A corpus supports about this many such weights for each of its target tokens.
+WEIGHTS_A_TOKEN = 16
+BYTES_A_TOKEN = 4.4
+
+
+class Plan(NamedTuple):
+    architecture: dict[str, Any]
+    vocab_size: int | None
+    batch_tokens: int
+    learning_rate: float
+
+
+def plan_translator(pairs: ParallelText, budget: Budget) -> Plan:
+    """Return the largest Transformer that the time can train and the corpus can fill."""
+    corpus = sum(len(line.encode()) for line in pairs.targets) / BYTES_A_TOKEN + len(pairs)
+    batch_tokens = int(np.clip(corpus / 40, 256, 8192 if backend.gpu() else 1500))
+    for candidate in reversed(SIZES):
+        width, encoder_layers, decoder_layers = candidate
+        weights = (12 * encoder_layers + 16 * decoder_layers) * width**2
+        seen = _tokens_seen(budget, weights + 4000 * width, corpus, batch_tokens)
+        if weights <= min(seen / TOKENS_A_WEIGHT, WEIGHTS_A_TOKEN * corpus):
+            break
+    # Dropout pays only once the model meets each sentence many times.
+    dropout = float(np.array([0.0, 0.1, 0.2, 0.3])[np.searchsorted([12, 30, 60], seen / corpus)])
+    architecture = {
+        "width": width,
+        "num_heads": max(width // 64, 4),
+        "ff_width": 4 * width,
+        "encoder_layers": encoder_layers,
+        "decoder_layers": decoder_layers,
+        "dropout": dropout,
+        "embedding_dropout": max(dropout, 0.1),
+    }
+    # A short run on a large corpus reads only part of it, and can learn only that part's pieces.
+    vocab_size = (
+        max(suggested_size(2 * BYTES_A_TOKEN * seen), 8000)
+        if seen < corpus and corpus > 2e6
+        else None
+    )
+    return Plan(architecture, vocab_size, batch_tokens, round(3e-3 * (128 / width) ** 0.75, 5))
+
+
+def _tokens_seen(budget: Budget, weights: int, corpus: float, batch_tokens: int) -> float:
+    if not budget.minutes:
+        return budget.epochs * corpus if budget.epochs else 0.8 * batch_tokens * (budget.steps or 1)
+    # Rough rates of useful arithmetic, padding and all else deducted. They only rank the sizes.
+    flops = 1e13 if backend.gpu() else 6e10 * min(os.cpu_count() or 1, 16)
+    if devices.fastest_precision() != "float32":
+        flops *= 1.5
+    return 60 * budget.minutes * flops / (6 * weights)
