@@ -120,6 +120,14 @@ def project(rows: Tensor, kernel: Tensor) -> Tensor:
     return rows @ kernel.T
 
 
+def attention_is_fused() -> bool:
+    """Return whether Keras's fused attention is faster here than the plain form.
+
+    XLA fuses the plain form itself, and torch's CPU kernel is slow backward.
+    """
+    return NAME == "torch" and (gpu() is not None or not torch.is_grad_enabled())
+
+
 def weighted_rows(table: Tensor, indices: Sequence[Tensor], weights: Sequence[Tensor]) -> Tensor:
     """Return the sum over taps t of `weights[t][..., None] * table[indices[t]]`."""
     if NAME == "torch":

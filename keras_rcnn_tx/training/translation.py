@@ -79,7 +79,7 @@ def train_translator(
         schedule = inverse_square_root(learning_rate, PAPER_WARM_UP_STEPS)
         optimizer = keras.optimizers.Adam(learning_rate, beta_2=0.98, epsilon=1e-9)
     model.set_precision(precision or devices.fastest_precision())
-    model.compile(optimizer, jit_compile=backend.COMPILES)
+    model.compile(optimizer)
 
     # Each validation should take seconds, not the time that was meant for training.
     affordable = (1000 if backend.gpu() else 2e8 / model.count_params()) * (budget.minutes or 30)
