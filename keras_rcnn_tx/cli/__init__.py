@@ -6,8 +6,8 @@ import sys
 from collections.abc import Sequence
 
 from keras_rcnn_tx.cli.arguments import parser
+from keras_rcnn_tx.console import say
 from keras_rcnn_tx.errors import InputError
-from keras_rcnn_tx.training.console import say
 
 
 def main(argv: Sequence[str] | None = None) -> int:

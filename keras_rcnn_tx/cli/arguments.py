@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from keras_rcnn_tx import __version__, startup
+from keras_rcnn_tx import __version__, startup, training
 from keras_rcnn_tx.cli import demo, detection, translation
 from keras_rcnn_tx.cli.models import open_model
 from keras_rcnn_tx.models import Detector
@@ -46,7 +46,7 @@ def parser(from_process_start: bool = True) -> argparse.ArgumentParser:
     _training_options(add, tuple(detection_plan.PRESETS))
     add("--val", metavar="SPLIT_OR_DATA", help="default: the val split, or a tenth held out")
     add("--batch-size", type=_positive(int), metavar="IMAGES")
-    add("--model", choices=["faster-rcnn"], dest="family")
+    add("--model", choices=training.detection.FAMILIES, dest="family")
     add("--backbone", choices=list(BACKBONES))
     add("--weights", help="the backbone's: imagenet (default), random, or a timm checkpoint")
     add("--image-size", type=_positive(int), nargs="+", metavar="PIXELS", help="SHORT [LONG]")
@@ -66,7 +66,8 @@ def parser(from_process_start: bool = True) -> argparse.ArgumentParser:
     _training_options(add, tuple(transformer.PRESETS))
     add("--val", nargs="+", metavar="FILE", help="default: up to 500 sentences held out")
     add("--batch-size", "--batch-tokens", type=_positive(int), metavar="TOKENS")
-    add("--model", choices=["transformer", "lstm"], dest="family")
+    add("--model", choices=training.translation.FAMILIES, dest="family")
+    add("--prefix", metavar="TEXT", help="put before each source; saved with the model")
     add("--vocab-size", type=_positive(int), metavar="N")
 
     add = command("translate", translation.translate)
@@ -121,7 +122,7 @@ def _json_option(add: Callable[..., Any]) -> None:
 
 
 def _model_options(add: Callable[..., Any]) -> None:
-    add("model", metavar="MODEL", help="a .keras file")
+    add("model", metavar="MODEL", help="a .keras file, a hub id, a folder or a torchvision .pth")
     add("--precision", choices=PRECISIONS, help="default: chosen for the device")
 
 
@@ -141,6 +142,7 @@ def _training_options(add: Callable[..., Any], presets: tuple[str, ...]) -> None
     add("--minutes", type=_positive(float), metavar="M", help="for the whole command; default: 10")
     add("--epochs", type=_positive(int), metavar="N", help="in place of --minutes")
     add("--steps", type=_positive(int), metavar="N", help="in place of --minutes")
+    add("--from", dest="start", metavar="MODEL", help="fine-tune this model")
     add("--lr", type=_positive(float), help="the peak learning rate")
     add("--seed", type=lambda text: abs(int(text)), default=0)
     add("--preset", choices=presets)

@@ -6,15 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from keras_rcnn_tx import evaluation, training
-from keras_rcnn_tx.cli.models import open_model
+from keras_rcnn_tx.cli.models import model_to_train, open_model
 from keras_rcnn_tx.cli.output import print_json, print_json_list, print_table, say_problems
+from keras_rcnn_tx.console import say, tracked
 from keras_rcnn_tx.data import Augmentation, load_detection
 from keras_rcnn_tx.data.image_index import is_image, walk
 from keras_rcnn_tx.data.splits import SPELLINGS
 from keras_rcnn_tx.errors import InputError, listing
 from keras_rcnn_tx.models import Detector
 from keras_rcnn_tx.plots.boxes import draw_detections, picture_paths
-from keras_rcnn_tx.training.console import say, tracked
 
 
 def inspect(args: Namespace) -> None:
@@ -55,6 +55,7 @@ def train(args: Namespace) -> None:
         validation,
         args.out,
         budget,
+        model=model_to_train(args, Detector, "faster-rcnn"),
         preset=args.preset,
         backbone=args.backbone,
         weights=None if args.weights == "random" else args.weights or "imagenet",

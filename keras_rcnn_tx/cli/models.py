@@ -8,13 +8,30 @@ from keras_rcnn_tx.errors import InputError
 from keras_rcnn_tx.models import FasterRCNN
 
 
-def open_model(args: Namespace, kind: type = object) -> Any:
-    """Return `args.model` in the precision that suits this device, if it is of the right `kind`."""
-    model = pretrained.load(args.model)
+def _of_kind(source: str, kind: type) -> Any:
+    model = pretrained.load(source)
     if not isinstance(model, kind):
         raise InputError(
-            f"{args.model} is a {type(model).__name__}, but this needs a {kind.__name__.lower()}."
+            f"{source} is a {type(model).__name__}, but this needs a {kind.__name__.lower()}."
         )
+    return model
+
+
+def model_to_train(args: Namespace, kind: type, default: str) -> Any:
+    """Return the model of `--from`, or else the name of the family to build."""
+    if not args.start:
+        return args.family or default
+    model = _of_kind(args.start, kind)
+    if args.family and not type(model).__name__.lower().startswith(args.family.replace("-", "")):
+        raise InputError(
+            f"{args.start} is a {type(model).__name__}, not a {args.family}. Leave out --model."
+        )
+    return model
+
+
+def open_model(args: Namespace, kind: type = object) -> Any:
+    """Return `args.model` in the precision that suits this device, if it is of the right `kind`."""
+    model = _of_kind(args.model, kind)
     # Public checkpoints should give their published answers. On a CPU, only convolutions gain much.
     gains = args.model.endswith(".keras") and (backend.gpu() or isinstance(model, FasterRCNN))
     model.set_precision(args.precision or (devices.fastest_precision() if gains else "float32"))

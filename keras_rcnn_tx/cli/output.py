@@ -6,7 +6,7 @@ from typing import Any
 
 from rich.cells import cell_len
 
-from keras_rcnn_tx.training.console import say
+from keras_rcnn_tx.console import say
 
 
 def print_json(value: Any) -> None:

@@ -7,14 +7,14 @@ from collections.abc import Iterable
 from typing import Any
 
 from keras_rcnn_tx import evaluation, training
-from keras_rcnn_tx.cli.models import open_model
+from keras_rcnn_tx.cli.models import model_to_train, open_model
 from keras_rcnn_tx.cli.output import print_json
+from keras_rcnn_tx.console import tracked
 from keras_rcnn_tx.data import ParallelText, load_parallel
 from keras_rcnn_tx.data.parallel_text import read_pairs
 from keras_rcnn_tx.data.text import read_lines, stream_lines
 from keras_rcnn_tx.errors import InputError
 from keras_rcnn_tx.models import Translator
-from keras_rcnn_tx.training.console import tracked
 
 
 def train(args: Namespace) -> None:
@@ -32,7 +32,8 @@ def train(args: Namespace) -> None:
         corpus(*args.val) if args.val else None,
         args.out,
         budget,
-        model=args.family or "transformer",
+        model=model_to_train(args, Translator, "transformer"),
+        prefix=args.prefix,
         preset=args.preset,
         vocab_size=args.vocab_size,
         batch_tokens=args.batch_size,

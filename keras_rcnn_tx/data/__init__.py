@@ -1,5 +1,6 @@
 """From files to batches."""
 
+from keras_rcnn_tx.data import synthetic
 from keras_rcnn_tx.data.augmentation import Augmentation
 from keras_rcnn_tx.data.detection_batches import DetectionBatches
 from keras_rcnn_tx.data.detection_data import DetectionData, Sample

@@ -1,6 +1,7 @@
 """Finding the image that an annotation means, wherever its path now leads."""
 
 import collections
+import itertools
 import os
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
@@ -62,11 +63,7 @@ class ImageIndex:
         def likeness(path: Path) -> tuple[int, ...]:
             pairs = zip(reversed(path.parent.parts), reversed(written.parent.parts), strict=False)
             return (
-                len(
-                    os.path.commonprefix(
-                        [[_folded(a) == _folded(b) for a, b in pairs], [True] * 99]
-                    )
-                ),
+                sum(itertools.takewhile(bool, (_folded(a) == _folded(b) for a, b in pairs))),
                 _folded(path.name) == _folded(written.name),
                 written.name in (path.name, path.stem),
                 len(set(path.parent.parts) & set(source.parent.parts)),

@@ -6,25 +6,26 @@ from collections.abc import Callable
 _CLOSERS = r"""["'”“’»«)\]」』]*"""
 _SENTENCE_END = re.compile(rf"[.!?…؟।]{_CLOSERS}\s+|[。！？]+{_CLOSERS}\s*")
 _CLAUSE_END = re.compile(r"[,;:]\s+|[，、；]")
-_NOT_AN_END = re.compile(
-    r"(\b([A-ZÄÖÜ]|[a-z]\.[a-z]|z|Mrs?|Ms|Drs?|Prof|Sr|Jr|St|Mt|Gen|Sen|Rep|Gov|Rev|Capt|Lt|Col|Sgt|vs|No|Nr|Fig"
-    r"|Inc|Ltd|Co|Corp|Ave|Jan|Feb|Aug|Sept?|Oct|Nov|Dec|approx|ca|bzw|ggf|vgl|Hr|Fr|Mme|Mlle|Sra|Dra)"
-    r"|\b([Aa]m|[Ii]m|[Dd]e[rmns]|[Dd]ie|[Dd]as|[Zz]u[mr]|[Vv]om) \d\d?|^\d\d?)\.\s+$"  # German ordinals; list items
+_ABBREVIATIONS = (
+    r"[A-ZÄÖÜ]|[a-z]\.[a-z]|z|Mrs?|Ms|Drs?|Prof|Sr|Jr|St|Mt|Gen|Sen|Rep|Gov|Rev|Capt|Lt|Col|Sgt|vs"
+    r"|Nr|Fig|Inc|Ltd|Co|Corp|Ave|Jan|Feb|Aug|Sept?|Oct|Nov|Dec|approx|ca|bzw|ggf|vgl|Hr|Fr|Mme|Sra"
 )
+_GERMAN_ORDINAL = r"([Aa]m|[Ii]m|[Dd]e[rmns]|[Dd]ie|[Dd]as|[Zz]u[mr]|[Vv]om) \d\d?"
+_NOT_AN_END = re.compile(rf"(\b({_ABBREVIATIONS}|{_GERMAN_ORDINAL})|^\d\d?)\.\s+$")
 
 
 def split_line(line: str, count: Callable[[str], int], above: int, longest: int) -> list[str]:
-    """Return the sentences of a line of more than `above` tokens, none of more than `longest`.
+    """Return the sentences of `line`, in pieces of up to `longest` tokens by `count`.
 
-    `count` gives a text's tokens. Only a piece that is too long is cut at a doubtful sentence end,
-    or failing that after a clause, a word or a character. A blank line has no pieces.
+    A line of two sentences stays whole up to `above` tokens. Only a piece that is too long is cut
+    at a doubtful sentence end, or else after a clause, a word or a character. A blank has none.
 
     >>> split_line("Dr. Who ran. He fell!", len, above=0, longest=99)
     ['Dr. Who ran.', 'He fell!']
     """
     line = " ".join(part.strip() for part in line.strip().split("\n"))
     ends = [m.end() for m in _SENTENCE_END.finditer(line) if _is_clear_end(line, m)]
-    sentences = _cut(line, ends if ends and count(line) > above else [])
+    sentences = _cut(line, ends if len(ends) > 1 or (ends and count(line) > above) else [])
     return [piece for sentence in sentences for piece in _shortened(sentence, count, longest)]
 
 
@@ -37,6 +38,8 @@ def join_sentences(first: str, second: str) -> str:
 def _is_clear_end(line: str, end: re.Match[str]) -> bool:
     before, after = line[max(end.end() - 200, 0) : end.end()], line[end.end() : end.end() + 200]
     if not after or after[0].islower() or _NOT_AN_END.search(before[-20:]):
+        return False
+    if after[0].isdigit() and re.search(r"\b(nos?|pp?|vol|art)\.\s+$", before, re.IGNORECASE):
         return False
     quotes = [len(re.findall('["“”„«»]', text)) for text in (line[: end.end()], after)]
     return not (quotes[0] % 2 and quotes[1])

@@ -62,7 +62,8 @@ def score_detections(
         )
     numbers = {name: label for label, name in enumerate(names)}
     found = [_renumbered(detections, numbers) for detections in found]
-    cap = max(100, *(len(sample.labels) * 3 // 2 for sample in data if len(sample.labels) > 100), 0)
+    most = max(len(sample.labels) for sample in data)
+    cap = 100 if most <= 100 else most * 3 // 2
     precision, recall = coco_curves(found, data.samples, len(names), cap)
     ranked = rankings(found, data.samples, len(names))
 

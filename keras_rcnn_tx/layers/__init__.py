@@ -12,6 +12,7 @@ from keras_rcnn_tx.layers.detection_filter import DetectionFilter
 from keras_rcnn_tx.layers.embedding import TokenEmbedding
 from keras_rcnn_tx.layers.feature_pyramid import FeaturePyramid
 from keras_rcnn_tx.layers.feed_forward import FeedForward
+from keras_rcnn_tx.layers.image_tokens import ImageTokens
 from keras_rcnn_tx.layers.linear import Linear
 from keras_rcnn_tx.layers.max_pool import MaxPool
 from keras_rcnn_tx.layers.positions import PositionalEncoding, RelativePositionBias

@@ -2,8 +2,9 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 import keras
 import numpy as np
@@ -12,23 +13,34 @@ from keras_rcnn_tx.errors import InputError, listing
 from keras_rcnn_tx.layers import ConvBlock
 
 
+class NotInRepository(InputError):
+    """The folder or the repository is there, but has no such file."""
+
+
 def fetch(source: str | os.PathLike[str], filename: str) -> Path:
     """Return the path of `filename` in a folder, or in a Hugging Face repository by its id."""
+    absent = NotInRepository(f"{source} has no {filename}.")
     if Path(source).is_dir():
         if not (Path(source) / filename).is_file():
-            raise InputError(f"{source} has no {filename}.")
+            raise absent
         return Path(source) / filename
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
 
     try:
         cached = try_to_load_from_cache(str(source), filename)
-        return Path(cached if isinstance(cached, str) else hf_hub_download(str(source), filename))
+        if cached is None:
+            return Path(hf_hub_download(str(source), filename))
+    except errors.RemoteEntryNotFoundError as error:
+        raise absent from error
     except Exception as error:  # The hub's client passes on whatever its HTTP library raises.
         raise InputError(
             f"Could not download {filename} of '{source}' from huggingface.co "
             f"({type(error).__name__}). Check the name and the connection, or download the "
             "repository on another machine and pass its folder."
         ) from error
+    if not isinstance(cached, str):  # The cache remembers that the hub has none.
+        raise absent
+    return Path(cached)
 
 
 class Checkpoint:
@@ -49,6 +61,13 @@ class Checkpoint:
             return cls(safetensors.numpy.load_file(path), path)
         except safetensors.SafetensorError as error:
             raise InputError(f"{path} is not a whole safetensors file: {error}") from error
+
+    def renamed(self, rules: Iterable[tuple[str, Any]]) -> "Checkpoint":
+        """Return these tensors with each (pattern, replacement) applied to their names in turn."""
+        tensors = self.tensors
+        for pattern, replacement in rules:
+            tensors = {re.sub(pattern, replacement, name): value for name, value in tensors.items()}
+        return Checkpoint(tensors, self.source)
 
     def __contains__(self, name: str) -> bool:
         return name in self.tensors

@@ -1,6 +1,7 @@
 """Stateless tensor functions. They take arrays, tensors, or a Functional model's symbols."""
 
 from keras_rcnn_tx.ops.anchors import cell_anchors, cells_inside
+from keras_rcnn_tx.ops.assignment import hungarian
 from keras_rcnn_tx.ops.attention import attention_weights, scaled_dot_product_attention
 from keras_rcnn_tx.ops.boxes import (
     area,

@@ -49,7 +49,11 @@ def scaled_dot_product_attention(
     >>> float(scaled_dot_product_attention([[0.0]], [[1.0], [2.0]], [[10.0], [20.0]])[0, 0])
     15.0
     """
-    if not backend.attention_is_fused() or len(query.shape) != 4 or value.shape[-1] != key.shape[-1]:
+    if (
+        not backend.attention_is_fused()
+        or len(query.shape) != 4
+        or value.shape[-1] != key.shape[-1]
+    ):
         weights = attention_weights(query, key, mask, bias, scale)
         return ops.matmul(ops.cast(weights, value.dtype), value)
     seen = 1.0

@@ -1,5 +1,6 @@
 """From labelled images to a trained, saved detector."""
 
+import math
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -7,19 +8,23 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_rcnn_tx import backend, devices
-from keras_rcnn_tx.data import Augmentation, DetectionData, load_detection
+from keras_rcnn_tx import backend, devices, pretrained
+from keras_rcnn_tx.data import Augmentation, DetectionData, Resize, load_detection
 from keras_rcnn_tx.data.splits import NoSuchSplit
 from keras_rcnn_tx.errors import InputError, listing
 from keras_rcnn_tx.evaluation import DetectionScore
-from keras_rcnn_tx.models import Detector, FasterRCNN
+from keras_rcnn_tx.models import DETR, Detector, FasterRCNN
 from keras_rcnn_tx.models.base import seeded
 from keras_rcnn_tx.training.budget import Budget, warm_up_and_decay
 from keras_rcnn_tx.training.detection_plan import PRESETS, choose_image_size, plan_faster_rcnn
+from keras_rcnn_tx.training.optimizers import LayerwiseAdamW
 from keras_rcnn_tx.training.run import train
 from keras_rcnn_tx.training.saving import check_writable
 
+FAMILIES = ("faster-rcnn", "detr")
+PRETRAINED_DETR = "facebook/detr-resnet-50"
 HELD_OUT_SHARE = 0.1
+NEW_MODEL_RATE, FINE_TUNING_RATE = 4e-4, 1e-4
 
 
 def load_training_splits(
@@ -64,7 +69,7 @@ def train_detector(
     out: str | os.PathLike[str] | None = None,
     budget: Budget | None = None,
     *,
-    model: Detector | None = None,
+    model: Detector | str = "faster-rcnn",
     preset: str | None = None,
     backbone: str | keras.Model | None = None,
     weights: Any = "imagenet",
@@ -75,7 +80,7 @@ def train_detector(
     precision: str | None = None,
     seed: int = 0,
 ) -> Detector:
-    """Train `model`, or a Faster R-CNN planned for `data`, and save it to `out`.
+    """Train a "faster-rcnn" planned for `data`, or fine-tune "detr" or `model`, and save it.
 
     Every setting that is left open is chosen from the data and the device, and printed. Without
     `validation`, a tenth of the images is held out.
@@ -93,16 +98,40 @@ def train_detector(
     order = np.random.default_rng(seed).permutation(len(validation))[:affordable]
     validation = validation.subset(validation[index] for index in np.sort(order))
 
-    if model is None:
+    if isinstance(model, Detector):
+        if preset or backbone or weights != "imagenet":
+            raise InputError("A model to start from has its own size, backbone and weights.")
+        model, usual_rate = _adapted(model, data, budget, image_size, seed), FINE_TUNING_RATE
+    elif model == "faster-rcnn":
         with seeded(seed):
             size = image_size or choose_image_size(data, budget)
             preset = preset or ("large" if backend.gpu() else "small")
-            model = plan_faster_rcnn(data, size, preset, backbone, weights, seed=seed)
+            model, usual_rate = (
+                plan_faster_rcnn(data, size, preset, backbone, weights, seed=seed),
+                NEW_MODEL_RATE,
+            )
+    elif model == "detr" and not preset:
+        # DETR takes hundreds of epochs to learn to look, so it starts from COCO unless told not to.
+        if backbone or weights != "imagenet":
+            start = DETR(
+                data.class_names,
+                backbone or "resnet50",
+                weights=weights,
+                image_size=(800, 1333),
+                seed=seed,
+            )
+        else:
+            start = pretrained.load(PRETRAINED_DETR)
+        model, usual_rate = _adapted(start, data, budget, image_size, seed), FINE_TUNING_RATE
+    else:
+        raise InputError(
+            f"model is a detector or one of {listing(FAMILIES)}; presets are for faster-rcnn."
+        )
     model.set_precision(precision or devices.fastest_precision())
     batch_size = batch_size or min(8 if backend.gpu() else 2, len(data))
-    learning_rate = learning_rate or 4e-4
+    learning_rate = learning_rate or usual_rate
     augmentation = augmentation or Augmentation()
-    model.compile(keras.optimizers.AdamW(learning_rate, weight_decay=0.05, global_clipnorm=10.0))
+    model.compile(_optimizer(model, learning_rate))
 
     scored = _has_objects(validation.samples)
     settings = {
@@ -120,6 +149,34 @@ def train_detector(
     score = DetectionScore(validation) if scored else None
     train(model, batches, budget, warm_up_and_decay(learning_rate), score, path, settings)
     return model
+
+
+def _adapted(
+    model: Detector, data: DetectionData, budget: Budget, image_size: Any, seed: int
+) -> Detector:
+    """Return `model` with the classes of `data`, at an image size that the time allows."""
+    most = max(int((~sample.ignore).sum()) for sample in data)
+    if isinstance(model, DETR) and most > model.queries:
+        raise InputError(
+            f"This DETR finds up to {model.queries} objects, but an image has {most}. Use a Faster R-CNN."
+        )
+    model = pretrained.with_classes(model, data.class_names, seed)
+    model.category_ids = data.category_ids
+    model.max_detections = max(model.max_detections, 2 * most)
+    largest = choose_image_size(data, budget, object_side=math.inf)
+    if image_size or model.image_size[0] > largest[0]:
+        model.image_size = Resize.of(image_size or largest).sides
+    return model
+
+
+def _optimizer(model: Detector, learning_rate: float) -> keras.optimizers.Optimizer:
+    settings = {"learning_rate": learning_rate, "weight_decay": 0.05, "global_clipnorm": 10.0}
+    if not isinstance(model, DETR):
+        return keras.optimizers.AdamW(**settings)
+    # As in the paper, the backbone learns slowly. New classes have far to go.
+    factors = {weight.path: 0.2 for weight in model.backbone.trainable_weights}
+    factors |= {weight.path: 20 for weight in model.head.classifier.weights}
+    return LayerwiseAdamW(factors=factors, **settings)
 
 
 def _has_objects(samples: Sequence[Any]) -> bool:

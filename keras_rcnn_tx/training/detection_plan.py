@@ -19,8 +19,10 @@ CPU_PIXELS, MOST_PIXELS = 384 * 512, 800 * 1100
 PRESETS = ("small", "large", "paper")
 
 
-def choose_image_size(data: DetectionData, budget: Budget) -> tuple[int, int]:
-    """Return the least (short, long) at which every class is large enough, if time allows it."""
+def choose_image_size(
+    data: DetectionData, budget: Budget, object_side: float = WANTED_OBJECT_SIDE
+) -> tuple[int, int]:
+    """Return the least (short, long) at which every class has `object_side`, if time allows it."""
     shorts = np.array([min(sample.size) for sample in data])
     elongation = np.array([max(sample.size) for sample in data]) / shorts
     sides, labels = _objects(data, 1 / shorts)
@@ -31,7 +33,7 @@ def choose_image_size(data: DetectionData, budget: Budget) -> tuple[int, int]:
     pixels = MOST_PIXELS
     if not backend.gpu():
         pixels = min(pixels, round(CPU_PIXELS * math.sqrt((budget.minutes or 30) / 10)))
-    wanted = max(WANTED_OBJECT_SIDE / smallest, 480 if backend.gpu() else 256)
+    wanted = max(object_side / smallest, 480 if backend.gpu() else 256)
     # Enlarging adds no detail, but up to a point it gives small objects cells of their own.
     short = min(wanted, math.sqrt(pixels / typical), 2 * np.median(shorts))
     short = max(32 * round(short / 32), 64)

@@ -12,12 +12,12 @@ from typing import Any
 import keras
 
 from keras_rcnn_tx import backend, devices
+from keras_rcnn_tx.console import progress_bar, say, say_settings
 from keras_rcnn_tx.data.batches import Batches, Steps
 from keras_rcnn_tx.errors import InputError, listing
 from keras_rcnn_tx.evaluation import ScoreCallback
 from keras_rcnn_tx.models.base import TaskModel
 from keras_rcnn_tx.training.budget import Budget, Schedule
-from keras_rcnn_tx.training.console import progress_bar, say, say_settings
 from keras_rcnn_tx.training.saving import save_model
 
 #: The shares of a run after which it validates. The best weights come late, as the rate falls.

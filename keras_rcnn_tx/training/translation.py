@@ -8,13 +8,13 @@ import keras
 import numpy as np
 
 from keras_rcnn_tx import backend, devices
+from keras_rcnn_tx.console import say
 from keras_rcnn_tx.data import ParallelText, Tokenizer, TranslationBatches
 from keras_rcnn_tx.errors import InputError, listing
 from keras_rcnn_tx.evaluation import TranslationScore
 from keras_rcnn_tx.models import LSTMTranslator, Transformer, Translator
 from keras_rcnn_tx.models.translation.transformer import PRESETS
 from keras_rcnn_tx.training.budget import Budget, inverse_square_root, warm_up_and_decay
-from keras_rcnn_tx.training.console import say
 from keras_rcnn_tx.training.run import train
 from keras_rcnn_tx.training.saving import check_writable
 from keras_rcnn_tx.training.translation_plan import plan_translator
@@ -32,6 +32,7 @@ def train_translator(
     *,
     model: Translator | str = "transformer",
     preset: str | None = None,
+    prefix: str | None = None,
     vocab_size: int | None = None,
     batch_tokens: int | None = None,
     learning_rate: float | None = None,
@@ -55,6 +56,7 @@ def train_translator(
     if validation is None:
         pairs, validation = pairs.hold_out(min(len(pairs) // 20, 500), seed)
     plan = plan_translator(pairs, budget)
+    is_new = isinstance(model, str)
     if isinstance(model, str):
         tokenizer = Tokenizer.train(pairs, vocab_size or plan.vocab_size)
         if model == "lstm":
@@ -64,12 +66,13 @@ def train_translator(
             model = Transformer(
                 tokenizer, seed=seed, **({"preset": preset} if preset else plan.architecture)
             )
-        batches = model.batches(pairs, True, batch_tokens or plan.batch_tokens, seed=seed)
-        _fit_lengths(model, batches)
         peak = plan.learning_rate if not preset else 3e-3 * (128 / model.width) ** 0.75
     else:
-        batches = model.batches(pairs, True, batch_tokens or plan.batch_tokens, seed=seed)
-        peak = 3e-4
+        # Post-norm blocks bear less, and T5's weights are far larger than others'.
+        peak = 5e-4 if getattr(model, "pre_norm", True) else 1e-4
+    model.prefix = model.prefix if prefix is None else prefix
+    batches = model.batches(pairs, True, batch_tokens or plan.batch_tokens, seed=seed)
+    _fit_lengths(model, batches, is_new)
 
     schedule = warm_up_and_decay(learning_rate := learning_rate or peak, warm_up=0.08)
     optimizer = keras.optimizers.AdamW(learning_rate, 0.05, beta_2=0.98, epsilon=1e-9)
@@ -88,7 +91,8 @@ def train_translator(
     )
     score = _score(validation, bleu_tokenizer) if validation else None
     settings = {
-        "training": f"{len(batches.kept)} pairs; dropped {pairs.dropped} with an empty side and {batches.dropped} too long",
+        "training": f"{len(batches.kept)} pairs",
+        "dropped": f"{pairs.dropped} with an empty side, {batches.dropped} too long",
         "validation": f"{len(validation)} pairs{', held out' * held_out}"
         if validation
         else "none: too few pairs",
@@ -114,12 +118,14 @@ def _score(validation: ParallelText, tokenizer: str | None) -> TranslationScore:
         return TranslationScore(validation, tokenizer="char")
 
 
-def _fit_lengths(model: Translator, batches: TranslationBatches) -> None:
+def _fit_lengths(model: Translator, batches: TranslationBatches, is_new: bool) -> None:
     """Allow outputs as long as the corpus's, and no inputs much longer than the model has met."""
     sources, targets = (side.lengths[batches.kept] for side in batches.sides)
     ratio = np.percentile((targets - 5) / sources, 99.9)
-    model.length_ratio = max(math.ceil(4 * ratio) / 4, 1.5)
-    model.max_source_length = max(int(1.25 * sources.max()), 32)
+    model.length_ratio = max(math.ceil(4 * ratio) / 4, 1.5 if is_new else model.length_ratio)
+    model.max_source_length = max(
+        int(1.25 * sources.max()), 32 if is_new else model.max_source_length
+    )
 
 
 def _describe(model: Translator) -> dict[str, Any]:

@@ -11,9 +11,9 @@ from keras_rcnn_tx.data.tokenizer import suggested_size
 from keras_rcnn_tx.training.budget import Budget
 
 #: Width, encoder layers and decoder layers, smallest first.
-SIZES = ((128, 3, 2), (160, 3, 3), (192, 3, 3), (256, 3, 3), (384, 4, 4), (512, 6, 6))
+SIZES = ((128, 3, 3), (160, 3, 3), (192, 3, 3), (256, 3, 3), (384, 4, 4), (512, 6, 6))
 #: A size is worth its time if it sees this many target tokens for each weight outside the embedding.
-TOKENS_A_WEIGHT = 3.0
+TOKENS_A_WEIGHT = 2.5
 #: A corpus supports about this many such weights for each of its target tokens.
 WEIGHTS_A_TOKEN = 16
 BYTES_A_TOKEN = 4.4
@@ -60,7 +60,7 @@ def _tokens_seen(budget: Budget, weights: int, corpus: float, batch_tokens: int)
     if not budget.minutes:
         return budget.epochs * corpus if budget.epochs else 0.8 * batch_tokens * (budget.steps or 1)
     # Rough rates of useful arithmetic, padding and all else deducted. They only rank the sizes.
-    flops = 1e13 if backend.gpu() else 6e10 * min(os.cpu_count() or 1, 16)
-    if devices.fastest_precision() != "float32":
-        flops *= 1.5
+    flops = 1e13 if backend.gpu() else 5e10 * min(os.cpu_count() or 1, 16)
+    if backend.NAME == "tensorflow" and devices.fastest_precision() != "float32":
+        flops *= 1.8
     return 60 * budget.minutes * flops / (6 * weights)

@@ -68,16 +68,11 @@ def _add(document: dict[str, Any], path: Path, found: Annotations) -> None:
     found.records += records.values()
 
     # Roboflow lists the project itself as a category, and as the parent of the real ones.
-    parents = {
-        c.get("supercategory")
-        for key, c in names.items()
-        if c.get("supercategory") != c["name"] or key in used
-    }
+    parents = {category.get("supercategory") for category in names.values()}
     for key in sorted(names, key=lambda key: (isinstance(key, str), key)):
-        if key in used or names[key]["name"] not in parents:
-            found.classes.setdefault(
-                str(names[key]["name"]).strip(), key if isinstance(key, int) else None
-            )
+        name = names[key]["name"]
+        if key in used or name not in parents or names[key].get("supercategory") == name:
+            found.classes.setdefault(str(name).strip(), key if isinstance(key, int) else None)
 
 
 def _key(value: Any) -> int | str:

@@ -9,13 +9,17 @@ import keras
 
 from keras_rcnn_tx.errors import InputError
 from keras_rcnn_tx.models.backbones.backbone import Backbone, ImageNetBackbone, KerasBackbone
+from keras_rcnn_tx.models.backbones.mobilenet import MobileNetV3
 from keras_rcnn_tx.models.backbones.resnet import ResNet
+from keras_rcnn_tx.models.backbones.vgg import VGG16
 from keras_rcnn_tx.models.checkpoint import Checkpoint, fetch
 
 #: For each name, its architecture and its ImageNet weights on the Hugging Face hub.
 BACKBONES: dict[str, tuple[Callable[..., ImageNetBackbone], str]] = {
     "resnet18": (functools.partial(ResNet, 18), "timm/resnet18.a1_in1k"),
     "resnet50": (functools.partial(ResNet, 50), "timm/resnet50.a1_in1k"),
+    "vgg16": (VGG16, "timm/vgg16.tv_in1k"),
+    "mobilenetv3": (MobileNetV3, "timm/mobilenetv3_large_100.ra_in1k"),
 }
 
 
@@ -48,5 +52,5 @@ def load_backbone(
         ) from error
     checkpoint = Checkpoint.open(path)
     model.load_checkpoint(checkpoint)
-    checkpoint.finish(model, spare=model.spare_tensors)
+    checkpoint.finish(model, spare=model.spare_tensors())
     return model

@@ -1,6 +1,7 @@
 """What a detector needs of a backbone, and how any Keras model becomes one."""
 
 import math
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -39,10 +40,8 @@ class Backbone(Configurable, keras.Model):
 class ImageNetBackbone(Backbone):
     """A classifier's trunk, whose blocks bear the names of timm's modules with `_` for `.`."""
 
-    #: Blocks whose names start so are left frozen when fine-tuning: they see only edges and colour.
-    early_blocks: tuple[str, ...] = ()
-    #: A pattern for the tensors of the classifier, and of stages that coarse strides alone need.
-    spare_tensors: str = "$^"
+    #: A pattern for the modules that stay frozen in fine-tuning: they see only edges and colour.
+    early_blocks: str
 
     def __init__(
         self,
@@ -62,9 +61,18 @@ class ImageNetBackbone(Backbone):
             if isinstance(block, ConvBlock):
                 conv, norm = self._blocks.modules[block.name]
                 checkpoint.fill_conv(block, prefix + conv, norm and prefix + norm)
-                block.trainable = not conv.startswith(self.early_blocks)
+                block.trainable = not re.match(self.early_blocks, conv)
                 if norm:
                     block.norm.trainable = False
+
+    def spare_tensors(self) -> str:
+        """Return a pattern for the classifier's tensors, and those of stages past the last stride."""
+        built = {layer.name for layer in self.layers}
+        unbuilt = (pair for name, pair in self._blocks.modules.items() if name not in built)
+        modules = [re.escape(module) for pair in unbuilt for module in pair if module]
+        return (
+            rf"^({'|'.join(['fc', 'head', 'pre_logits', 'conv_head', 'classifier', *modules])})\."
+        )
 
 
 class Blocks:

@@ -26,7 +26,7 @@ class ResNet(ImageNetBackbone):
     [(None, 8, 12, 128), (None, 4, 6, 256)]
     """
 
-    early_blocks = ("conv1", "layer1")
+    early_blocks = r"conv1|layer1"
 
     def __init__(
         self,
@@ -66,7 +66,6 @@ class ResNet(ImageNetBackbone):
             return maps
 
         super().__init__(graph, strides, **{"name": f"resnet{depth}", **kwargs})
-        self.spare_tensors = rf"^(fc|layer[{max(self.strides).bit_length() - 1}-5])\."
         self.depth = depth
         self.width = width
         self.epsilon = epsilon

@@ -20,7 +20,7 @@ from keras_rcnn_tx.data import Augmentation, DetectionBatches, DetectionData, De
 from keras_rcnn_tx.data.conventions import check_images, check_targets
 from keras_rcnn_tx.data.images import ImageSource, pad_images, read_image
 from keras_rcnn_tx.errors import InputError, listing
-from keras_rcnn_tx.layers import DetectionFilter
+from keras_rcnn_tx.layers import DetectionFilter, Linear
 from keras_rcnn_tx.models.base import TaskModel
 
 #: `detect` holds this many images at a time, to batch those of like shape.
@@ -99,6 +99,14 @@ class Detector(TaskModel):
     ) -> dict[str, Tensor]:
         """Return each named loss [B]. `targets` has "boxes", "labels" and "ignore", with M ≥ 1."""
         raise NotImplementedError
+
+    def class_rows(self) -> list[tuple[Linear, np.ndarray]]:
+        """Return each layer that has rows for each class, and the numbers [K, n] of those rows."""
+        raise NotImplementedError
+
+    def config_for(self, class_names: Sequence[str]) -> dict[str, Any]:
+        """Return the config of a model like this one, with other classes."""
+        return {**self.get_config(), "class_names": list(class_names), "category_ids": None}
 
     def measure(
         self, inputs: Tensor, targets: Any, sample_weight: Tensor | None, training: bool | None

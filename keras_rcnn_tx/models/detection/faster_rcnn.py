@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import keras
+import numpy as np
 
 from keras_rcnn_tx import layers
 from keras_rcnn_tx.backend import Tensor
@@ -42,7 +43,6 @@ class FasterRCNN(Detector):
     and any name that starts with "rpn_", get the sampled anchors. "class_loss", "box_loss" and
     the rest get the sampled regions.
 
-    >>> import numpy as np
     >>> model = FasterRCNN(["cat", "dog"], weights=None, image_size=64)
     >>> [found] = model.detect([np.zeros((30, 40, 3), "uint8")])
     >>> found.image_size
@@ -136,6 +136,16 @@ class FasterRCNN(Detector):
             name: loss(anchors if name.startswith("rpn_") else regions)
             for name, loss in self.loss_functions.items()
         }
+
+    def class_rows(self) -> list[tuple[layers.Linear, np.ndarray]]:
+        head, classes = self.box_head, np.arange(len(self.class_names))[:, None]
+        boxes = [] if head.shared_boxes else [(head.regressor, 4 * classes + np.arange(4))]
+        return [(head.classifier, 1 + classes), *boxes]
+
+    def config_for(self, class_names: Sequence[str]) -> dict[str, Any]:
+        config = super().config_for(class_names)
+        config["box_head"]["config"]["num_classes"] = len(class_names)
+        return config
 
 
 def _first_stage(

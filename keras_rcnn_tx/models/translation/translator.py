@@ -81,10 +81,10 @@ class Translator(TaskModel):
     `end_id` and are padded with `pad_id`, and shifts the target itself.
 
     An output may have `length_ratio` tokens for each source token, and ten more. Search divides by
-    ((`length_offset` + n) / (`length_offset` + 1)) ^ `length_penalty`. A line of more than
-    `split_above` tokens is translated a sentence at a time, in pieces of up to `max_source_length`.
-    `prefix` goes before each of them. `losses` replaces "token_loss" or adds to it, with functions
-    of logits and targets that return [B, T].
+    ((`length_offset` + n) / (`length_offset` + 1)) ^ `length_penalty`. A line is translated a
+    sentence at a time, in pieces of up to `max_source_length` tokens, each after `prefix`; two
+    sentences stay together up to `split_above` tokens. `losses` replaces "token_loss" or adds to
+    it, with functions of logits and targets that return [B, T].
     """
 
     def __init__(

@@ -1,0 +1,179 @@
+"""DETR (Carion et al., 2020): a Transformer that turns a feature map into a set of boxes.
+
+Shapes: B images, S cells, Q queries, D channels, K classes.
+"""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_rcnn_tx import layers
+from keras_rcnn_tx.backend import Shape, Tensor
+from keras_rcnn_tx.models.backbones import load_backbone
+from keras_rcnn_tx.models.base import seeded
+from keras_rcnn_tx.models.detection import set_loss
+from keras_rcnn_tx.models.detection.detector import Detector, checked_class_names
+from keras_rcnn_tx.models.stacks import Decoder, Encoder
+from keras_rcnn_tx.ops.boxes import box_limits, from_centres
+from keras_rcnn_tx.serialization import Layer, register
+
+
+@register
+class QueryHead(Layer):
+    """Decodes learned queries against the image, into a class and a box each.
+
+    Takes the memory, its positions and its mask, and the images' sizes. Returns boxes [B, Q, 1, 4]
+    in pixels and scores [B, Q, K], in which each query stands only for its likeliest class.
+    """
+
+    def __init__(self, decoder: Decoder, queries: int, num_classes: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.decoder = decoder
+        self.queries = queries
+        self.num_classes = num_classes
+
+    def build(self, memory_shape: Shape) -> None:
+        width = memory_shape[-1]
+        start = keras.initializers.RandomNormal(stddev=1.0)
+        self.embeddings = self.add_weight((self.queries, width), start, name="embeddings")
+        self.decoder.build(memory_shape, memory_shape)
+        self.classifier = layers.Linear(self.num_classes + 1, name="classifier")
+        self.regressor = [
+            layers.Linear(n, name=f"regressor_{i}") for i, n in enumerate((width, width, 4))
+        ]
+        for layer in (self.classifier, *self.regressor):
+            layer.build(memory_shape)
+
+    def predictions(
+        self, memory: Tensor, positions: Tensor, inside: Tensor, every_block: bool = False
+    ) -> tuple[Tensor, Tensor]:
+        """Return logits [..., Q, K + 1], and boxes [..., Q, 4] as shares of the image's sides."""
+        blank = ops.zeros((ops.shape(memory)[0], *self.embeddings.shape), memory.dtype)
+        queries = blank + ops.cast(self.embeddings, memory.dtype)
+        x = self.decoder(blank, memory, inside, queries, positions, every_block=every_block)
+        hidden = ops.relu(self.regressor[1](ops.relu(self.regressor[0](x))))
+        # In bfloat16 a share of an 800 px side would move in steps of several pixels.
+        last = self.regressor[2]
+        kernel, bias = (ops.cast(weight, "float32") for weight in (last.kernel, last.bias))
+        centres = ops.sigmoid(ops.matmul(ops.cast(hidden, "float32"), ops.transpose(kernel)) + bias)
+        return ops.cast(self.classifier(x), "float32"), from_centres(centres)
+
+    def call(self, memory: Tensor, positions: Tensor, inside: Tensor, size: Tensor) -> Any:
+        logits, boxes = self.predictions(memory, positions, inside)
+        scores = ops.softmax(logits)[..., :-1]
+        likeliest = ops.one_hot(ops.argmax(scores, axis=-1), self.num_classes, dtype="float32") > 0
+        return (boxes * box_limits(size))[:, :, None], ops.where(likeliest, scores, -1.0)
+
+    def compute_output_spec(self, memory: Tensor, *args: Any, **kwargs: Any) -> Any:
+        leading = (memory.shape[0], self.queries)
+        return keras.KerasTensor((*leading, 1, 4)), keras.KerasTensor((*leading, self.num_classes))
+
+
+@register
+class DETR(Detector):
+    """A backbone, an encoder over its last map, and a decoder of `queries` objects, with no NMS.
+
+    From ImageNet weights alone it needs hundreds of epochs; `pretrained.load` gives one to
+    fine-tune. With `auxiliary_losses`, every decoder block is trained to give the answer. `losses`
+    replaces or adds to "class_loss", "box_loss" and "giou_loss", with functions of `Matches`. For
+    further keywords see `Detector`.
+
+    >>> model = DETR(["cat"], "resnet18", weights=None, width=16, encoder_layers=1, decoder_layers=1)
+    >>> model.queries, model.nms_threshold
+    (100, None)
+    """
+
+    def __init__(
+        self,
+        class_names: Sequence[str],
+        backbone: str | keras.Model = "resnet50",
+        *,
+        weights: str | os.PathLike[str] | None = "imagenet",
+        width: int = 256,
+        num_heads: int = 8,
+        ff_width: int = 2048,
+        encoder_layers: int = 6,
+        decoder_layers: int = 6,
+        queries: int = 100,
+        dropout: float = 0.1,
+        auxiliary_losses: bool = True,
+        losses: Mapping[str, Callable[[set_loss.Matches], Tensor]] | None = None,
+        seed: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        class_names = checked_class_names(class_names)
+        losses = {
+            "class_loss": set_loss.set_class_loss,
+            "box_loss": set_loss.set_box_loss,
+            "giou_loss": set_loss.set_giou_loss,
+            **(losses or {}),
+        }
+        with seeded(seed):
+            trunk = load_backbone(backbone, weights, (32,))
+            attention = layers.MultiHeadAttention(num_heads, width // num_heads)
+            block = attention, layers.FeedForward(ff_width), layers.AddNorm(dropout)
+            decoder = Decoder(
+                layers.DecoderBlock(*block, causal=False),
+                decoder_layers,
+                final_norm=True,
+                name="decoder",
+            )
+            parts = (
+                layers.Canvas(1, name="canvas"),
+                trunk,
+                layers.ConvBlock(width, name="projection"),
+                layers.ImageTokens(trunk.strides[-1], name="tokens"),
+                Encoder(layers.EncoderBlock(*block), encoder_layers, name="encoder"),
+            )
+            head = QueryHead(decoder, queries, len(class_names), name="head")
+            images = keras.Input((None, None, 3), dtype="float32", name="images")
+            *encoded, size = _encode(images, *parts)
+            boxes, scores = head(*encoded, size)
+        kwargs = {"name": "detr", "nms_threshold": None, "max_detections": queries, **kwargs}
+        super().__init__(images, (boxes, scores, size), list(losses), class_names, **kwargs)
+
+        self.canvas, self.backbone, self.projection, self.tokens, self.encoder = parts
+        self.head = head
+        self.width = width
+        self.num_heads = num_heads
+        self.ff_width = ff_width
+        self.encoder_layers = encoder_layers
+        self.decoder_layers = decoder_layers
+        self.queries = queries
+        self.dropout = dropout
+        self.auxiliary_losses = auxiliary_losses
+        self.loss_functions = losses
+        self.seed = seed
+
+    def image_losses(
+        self, images: Tensor, targets: dict[str, Tensor], training: bool | None
+    ) -> dict[str, Tensor]:
+        parts = (self.canvas, self.backbone, self.projection, self.tokens, self.encoder)
+        *encoded, size = _encode(images, *parts)
+        logits, boxes = self.head.predictions(*encoded, every_block=self.auxiliary_losses)
+        # Each block's answers are matched like those of one more batch of the same images.
+        blocks = self.decoder_layers if self.auxiliary_losses else 1
+        logits, boxes = (ops.reshape(x, (-1, self.queries, x.shape[-1])) for x in (logits, boxes))
+        targets = {**targets, "boxes": targets["boxes"] / box_limits(size)}
+        targets = {key: ops.concatenate([value] * blocks, axis=0) for key, value in targets.items()}
+        matches = set_loss.match_queries(logits, boxes, targets)
+        return {
+            name: ops.sum(ops.reshape(loss(matches), (blocks, -1)), axis=0)
+            for name, loss in self.loss_functions.items()
+        }
+
+    def class_rows(self) -> list[tuple[layers.Linear, np.ndarray]]:
+        return [(self.head.classifier, np.arange(len(self.class_names))[:, None])]
+
+
+def _encode(
+    images: Tensor, canvas: Any, backbone: Any, projection: Any, tokens: Any, encoder: Any
+) -> Any:
+    """Return the memory [B, S, D], its positions and its mask, and the images' true sizes."""
+    images, size, _ = canvas(images)
+    sequence, positions, inside = tokens(projection(backbone(images)[-1]), size)
+    return encoder(sequence, mask=inside, positions=positions), positions, inside, size

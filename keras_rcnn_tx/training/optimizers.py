@@ -1,0 +1,34 @@
+"""An optimizer for fine-tuning, where a new head and a trained trunk need different rates."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import keras
+
+from keras_rcnn_tx.backend import Tensor
+from keras_rcnn_tx.serialization import register
+
+
+@register
+class LayerwiseAdamW(keras.optimizers.AdamW):
+    """AdamW whose rate for a weight is multiplied by `factors[weight.path]`, if it is there.
+
+    >>> LayerwiseAdamW(1e-4, factors={"head/kernel": 10}).get_config()["factors"]
+    {'head/kernel': 10}
+    """
+
+    def __init__(self, *args: Any, factors: Mapping[str, float], **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.factors = dict(factors)
+
+    def update_step(
+        self, gradient: Tensor, variable: keras.Variable, learning_rate: Tensor
+    ) -> None:
+        index = self._get_variable_index(
+            variable
+        )  # TensorFlow passes its own variable, with no path.
+        factor = self.factors.get(self._trainable_variables[index].path, 1)
+        super().update_step(gradient, variable, learning_rate * factor)
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "factors": dict(self.factors)}

@@ -1,0 +1,88 @@
+import numpy as np
+import pytest
+
+from keras_rcnn_tx import InputError
+from keras_rcnn_tx.data import Augmentation, DetectionBatches, DetectionData, Resize, Sample
+from keras_rcnn_tx.data.batches import Steps
+
+
+def painted(count):
+    """Black images of several shapes, each with a box whose left half is red and right half white."""
+    rng, samples = np.random.default_rng(0), []
+    for _ in range(count):
+        height, width = rng.integers(80, 400, 2).tolist()
+        box = (
+            np.array([width, height] * 2) * rng.uniform([0, 0, 0.6, 0.6], [0.4, 0.4, 1, 1])
+        ).astype(int)
+        image = np.zeros((height, width, 3), "uint8")
+        image[box[1] : box[3], box[0] : box[2]] = 255
+        image[:, : (box[0] + box[2]) // 2, 1:] = 0
+        samples.append(
+            Sample(
+                image,
+                (height, width),
+                box[None].astype("float32"),
+                np.array([0]),
+                np.array([False]),
+            )
+        )
+    return DetectionData(samples, ["a"])
+
+
+@pytest.mark.parametrize(
+    "augmentation", [None, Augmentation(), Augmentation(2, 1.5, 0.3, 1, True, True)]
+)
+def test_boxes_follow_painted_pixels(augmentation):
+    checked = 0
+    for images, targets in DetectionBatches(painted(60), Resize(96, 200), 2, augmentation, seed=0):
+        for image, [box], [label] in zip(images, targets["boxes"], targets["labels"], strict=True):
+            rows, columns = np.nonzero(image[..., 0] > 128)
+            if label == 0 and len(rows):
+                np.testing.assert_allclose(
+                    [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1], box, atol=1.01
+                )
+                checked += 1
+    assert checked > 50
+
+
+def test_the_default_never_mirrors():
+    for [image], _ in DetectionBatches(painted(40), Resize(96, 200), 1, Augmentation(), seed=0):
+        red, white = (np.nonzero(image[..., channel] > 128)[1] for channel in (0, 1))
+        assert not len(white) or red.mean() <= white.mean()
+
+
+def test_training_covers_every_image_in_two_shapes_and_a_new_order_each_epoch():
+    batches = DetectionBatches(painted(21), Resize(96, 200), 4, Augmentation(), seed=0)
+    first = [group.indices.tolist() for group in batches.plan]
+    assert set(np.ravel(first)) == set(range(21))
+    assert len({images.shape for images, _ in batches}) == 2
+    steps = Steps(batches)
+    batches.on_epoch_end()
+    assert [group.indices.tolist() for group in batches.plan] != first
+    assert (steps[len(batches) + 1][0] == batches[1][0]).all()
+
+
+def test_photos_of_any_size_fall_on_few_canvases():
+    resize, sizes = (
+        Resize(800, 1333),
+        np.random.default_rng(0).integers(20, 4000, (500, 2)).tolist(),
+    )
+    assert len({resize.canvas(resize.size(size)) for size in sizes}) == 7
+
+
+def test_classes_match_by_name():
+    data = painted(1)
+    assert data.with_classes(["b", "a"])[0].labels.tolist() == [1]
+    with pytest.raises(InputError, match="lacks: a"):
+        data.with_classes(["b"])
+
+
+def test_holding_out_leaves_a_rare_class_in_training(scenes):
+    rare = Sample(
+        scenes[0].image, scenes[0].size, np.ones((1, 4)), np.array([3]), np.array([False])
+    )
+    data = DetectionData([*scenes, rare], [*scenes.class_names, "rare"])
+    for seed in range(20):
+        rest, held = data.hold_out(0.2, seed)
+        assert rare in rest.samples
+        assert len(rest) + len(held) == 21 > len(rest)

@@ -1,0 +1,143 @@
+import os
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from matplotlib import cbook
+from torchvision.models import detection
+
+import keras_rcnn_tx as krt
+from keras_rcnn_tx.data.synthetic import draw_scenes
+from tests.frameworks import close
+
+pytestmark = pytest.mark.reference
+
+
+@pytest.fixture(scope="module")
+def photo():
+    """The public-domain portrait that comes with Matplotlib."""
+    return krt.data.read_image(cbook.get_sample_data("grace_hopper.jpg", asfileobj=False))
+
+
+def as_tensor(image):
+    return torch.tensor(np.asarray(image) / 255, dtype=torch.float32).permute(2, 0, 1)
+
+
+def briefly_trained(build):
+    """Return a torchvision model whose scores are spread out, not all nearly tied."""
+    torch.manual_seed(0)
+    small = {"min_size": 96, "max_size": 128, "box_batch_size_per_image": 16}
+    model, scenes = (
+        build(weights=None, weights_backbone=None, num_classes=4, **small),
+        draw_scenes(2),
+    )
+    for name, module in model.named_modules():
+        if isinstance(module, torch.nn.BatchNorm2d):
+            module.momentum = None  # The plain mean, so that a few steps give usable statistics.
+            torch.nn.init.constant_(module.weight, 0.2 if name.endswith("bn3") else 1)
+    optimizer = torch.optim.SGD(model.parameters(), 2e-3)
+    targets = [
+        {"boxes": torch.tensor(s.boxes), "labels": torch.tensor(s.labels).long() + 1}
+        for s in scenes
+    ]
+    for _ in range(3):
+        optimizer.zero_grad()
+        sum(model([as_tensor(s.image) for s in scenes], targets).values()).backward()
+        optimizer.step()
+    return model.eval()
+
+
+@pytest.mark.parametrize(
+    "build",
+    [detection.fasterrcnn_resnet50_fpn, detection.fasterrcnn_resnet50_fpn_v2],
+    ids=["v1", "v2"],
+)
+def test_an_imported_faster_rcnn_gives_torchvisions_detections(build, photo, tmp_path):
+    theirs = briefly_trained(build)
+    torch.save({"model": theirs.state_dict(), "epoch": 1}, tmp_path / "model.pth")
+    ours = krt.pretrained.load(tmp_path / "model.pth", image_size=(160, 290))
+    theirs.transform.min_size, theirs.transform.max_size = (160,), 290
+    theirs.rpn._post_nms_top_n["testing"] = ours.rpn.proposals = 100  # for the test's speed
+    images = [photo, photo.crop((0, 90, 512, 301)), photo.crop((100, 0, 301, 300))]
+    for image, found in zip(images, ours.detect(images), strict=True):
+        with torch.no_grad():
+            [expected] = theirs([as_tensor(image)])
+        assert len(found) == len(expected["labels"]) > 10
+        # Scores that differ in the seventh digit may swap places, so pair the boxes up first.
+        other_class = 1e3 * (found.labels + 1 != expected["labels"].numpy()[:, None])
+        order = (
+            abs(found.boxes - expected["boxes"].numpy()[:, None]).max(-1) + other_class
+        ).argmin(1)
+        assert [int(found.names[i]) for i in order] == expected["labels"].tolist()
+        close(found.boxes[order], expected["boxes"], 0.1)
+        close(found.scores[order], expected["scores"], 1e-3)
+
+
+def test_a_pickle_cannot_run_code(tmp_path):
+    class Trap:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    torch.save({"model": Trap()}, tmp_path / "model.pth")
+    with pytest.raises(krt.InputError, match="more than tensors"):
+        krt.pretrained.load(tmp_path / "model.pth")
+    assert not (tmp_path / "ran").exists()
+
+
+def test_the_coco_names_are_torchvisions():
+    expected = detection.FasterRCNN_ResNet50_FPN_Weights.COCO_V1.meta["categories"][1:]
+    assert krt.pretrained.torchvision_rcnn.COCO_NAMES.replace("-", "N/A").split(",") == expected
+
+
+@pytest.fixture(scope="module")
+def detrs():
+    ours = krt.pretrained.load("facebook/detr-resnet-50", image_size=(224, 320))
+    return ours, transformers.DetrForObjectDetection.from_pretrained(
+        "facebook/detr-resnet-50"
+    ).eval()
+
+
+def normalized(pixels):
+    mean, std = torch.tensor([0.485, 0.456, 0.406]), torch.tensor([0.229, 0.224, 0.225])
+    return ((torch.tensor(pixels) / 255 - mean) / std).permute(0, 3, 1, 2)
+
+
+def test_detr_gives_transformers_detections(detrs, photo):
+    ours, theirs = detrs
+    with torch.no_grad():
+        outputs = theirs(normalized(ours.resize(photo)[None]))
+    scores, labels = outputs.logits[0].softmax(-1)[:, :-1].max(-1)
+    best, [found] = scores.argsort(descending=True)[:5], ours.detect(photo, min_score=0)
+    assert found.names[:5] == [theirs.config.id2label[label] for label in labels[best].tolist()]
+    assert "person" in found.names[:5]
+    close(found.scores[:5], scores[best], 1e-3)
+    corners = transformers.image_transforms.center_to_corners_format(outputs.pred_boxes[0, best])
+    close(found.boxes[:5], corners.clip(0, 1) * torch.tensor(photo.size * 2), 0.1)
+
+
+@pytest.mark.parametrize("auxiliary", [False, True])
+def test_the_detr_loss_equals_transformers(detrs, auxiliary):
+    ours, scenes = detrs[0], draw_scenes(2, (224, 288))
+    theirs = transformers.DetrForObjectDetection.from_pretrained(
+        "facebook/detr-resnet-50", auxiliary_loss=auxiliary
+    ).eval()
+    ours.auxiliary_losses = auxiliary
+    images = np.stack([scene.image for scene in scenes]).astype("float32")
+    targets, labels = (
+        {"boxes": np.zeros((2, 4, 4), "float32"), "labels": np.full((2, 4), -1, "int32")},
+        [],
+    )
+    for row, scene in enumerate(scenes):
+        count = len(scene.labels)
+        targets["boxes"][row, :count], targets["labels"][row, :count] = (
+            scene.boxes,
+            scene.labels + 1,
+        )
+        centres = transformers.image_transforms.corners_to_center_format(
+            torch.tensor(scene.boxes) / torch.tensor([288, 224] * 2)
+        )
+        labels.append({"class_labels": torch.tensor(scene.labels).long() + 1, "boxes": centres})
+    with torch.no_grad():
+        expected = theirs(normalized(images), labels=labels).loss
+    close(ours.compute_loss(images, targets, training=False), expected, 1e-4)

@@ -1,0 +1,64 @@
+import ast
+import os
+import subprocess
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+
+import keras_rcnn_tx as krt
+from tests.frameworks import BACKEND
+
+ROOT = Path(krt.__file__).parent
+RANKS = ["data", "ops", "layers", "models", "evaluation", "plots", "pretrained", "training", "cli"]
+
+
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_bytes())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+@pytest.mark.parametrize("package", RANKS)
+def test_imports_run_one_way(package):
+    above = tuple(f"keras_rcnn_tx.{name}" for name in RANKS[RANKS.index(package) + 1 :])
+    assert [
+        name
+        for path in (ROOT / package).rglob("*.py")
+        for name in imports(path)
+        if name.startswith(above)
+    ] == []
+
+
+def test_frameworks_are_imported_in_two_files_and_keras_src_in_none():
+    def importing(*names):
+        return {
+            path.name
+            for path in ROOT.rglob("*.py")
+            for name in imports(path)
+            if f"{name}.".startswith(names)
+        }
+
+    assert importing("jax.", "tensorflow.", "torch.") == {"backend.py", "torch_file.py"}
+    assert not importing("keras.src.")
+
+
+def test_an_installed_backend_is_chosen_when_none_is_named(tmp_path):
+    environment = {k: v for k, v in os.environ.items() if k != "KERAS_BACKEND"} | {
+        "KERAS_HOME": str(tmp_path)
+    }
+    program = [sys.executable, "-c", "import keras_rcnn_tx; print(keras_rcnn_tx.backend.NAME)"]
+    chosen = subprocess.run(
+        program, env=environment, capture_output=True, text=True, check=True, cwd=ROOT.parent
+    )
+    assert chosen.stdout.strip() == next(
+        name for name in ("tensorflow", "jax", "torch") if find_spec(name)
+    )
+
+
+@pytest.mark.gpu
+def test_the_backend_computes_on_a_gpu():
+    assert krt.backend.gpu(), f"{BACKEND} finds no GPU"

@@ -1,0 +1,148 @@
+import signal
+import time
+
+import keras
+import numpy as np
+import pytest
+
+import keras_rcnn_tx as krt
+from keras_rcnn_tx import devices
+from keras_rcnn_tx.data import DetectionData, Resize, Sample
+from keras_rcnn_tx.training import Budget, detection_plan, save_model, train
+from keras_rcnn_tx.training.translation_plan import plan_translator
+from tests.frameworks import array
+from tests.small_models import small_transformer
+
+
+class Scripted(krt.evaluation.ScoreCallback):
+    """Gives the scores it is told to, and remembers the weights that earned them."""
+
+    monitor = "val_score"
+
+    def __init__(self, *values):
+        super().__init__()
+        self.values, self.seen = iter(values), []
+
+    def scores(self):
+        self.seen.append(self.model.get_weights()[0])
+        return {"val_score": next(self.values)}
+
+
+@pytest.fixture
+def run(sentences, tmp_path):
+    def run(budget, schedule=lambda step, done: 1e-3, score=None):
+        model = small_transformer(krt.data.Tokenizer.train(sentences[:40]), width=8)
+        model.compile("adamw")
+        train(
+            model,
+            model.batches(sentences[:40], True, 200),
+            budget,
+            schedule,
+            score,
+            tmp_path / "m.keras",
+        )
+        return model
+
+    return run
+
+
+def test_the_best_validated_weights_are_saved(run, tmp_path):
+    score = Scripted(1, 5, 2, 2, 2)
+    run(Budget(steps=200), score=score)
+    saved = keras.saving.load_model(tmp_path / "m.keras").get_weights()[0]
+    assert (saved == score.seen[1]).all()
+    assert (saved != score.seen[-1]).any()
+
+
+def test_the_schedule_reaches_the_optimizer_and_a_seed_repeats_the_run(run):
+    stopped = run(Budget(steps=9), lambda step, done: 1e-3 * (step <= 3))
+    for ours, theirs in zip(stopped.get_weights(), run(Budget(steps=3)).get_weights(), strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-6)
+
+
+def test_the_schedule_fits_itself_to_the_clock(run, monkeypatch):
+    now, shares = [0.0], []
+
+    def schedule(step, done):
+        now[0] += 1
+        shares.append(done)
+        return 1e-3
+
+    monkeypatch.setattr(krt.training.run, "time", type("Clock", (), {"monotonic": lambda: now[0]}))
+    run(Budget(minutes=1, started=0), schedule)
+    assert 45 < now[0] < 60
+    assert shares[:-1] == sorted(shares[:-1])
+    assert shares[-2] > 0.95
+
+
+def test_a_signal_saves_the_model_and_ends_the_run(run, tmp_path):
+    def schedule(step, done):
+        if step == 3 and done < 0.5:
+            signal.raise_signal(signal.SIGTERM)
+        return 1e-3
+
+    with pytest.raises(KeyboardInterrupt):
+        run(Budget(minutes=60, started=time.monotonic()), schedule)
+    assert keras.saving.load_model(tmp_path / "m.keras").width == 8
+
+
+def test_a_loss_that_is_not_finite_names_its_batch_and_spares_the_earlier_model(run, tmp_path):
+    (tmp_path / "m.keras").write_text("earlier")
+    with pytest.raises(krt.InputError, match=r"not finite at step 2, on '.*ha"):
+        run(Budget(steps=9), lambda step, done: float("nan"))
+    assert (tmp_path / "m.keras").read_text() == "earlier"
+
+
+def test_a_failed_save_spares_the_earlier_model(tmp_path):
+    class Failing:
+        def save(self, path):
+            path.write_text("half")
+            raise OSError("disk full")
+
+    (tmp_path / "m.keras").write_text("earlier")
+    with pytest.raises(OSError, match="disk full"):
+        save_model(Failing(), tmp_path / "m.keras")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
+
+
+def boxes_of(width, height):
+    boxes = np.array([[0, 0, width * k, height * k] for k in (1, 1.2, 2)], "float32")
+    return DetectionData(
+        [Sample(None, (600, 800), boxes, np.zeros(3, int), np.zeros(3, bool))], ["a"]
+    )
+
+
+def test_smaller_objects_get_larger_images():
+    sizes = [
+        detection_plan.choose_image_size(boxes_of(side, side), Budget())[0] for side in (20, 200)
+    ]
+    assert sizes[0] > sizes[1]
+
+
+def test_anchors_take_the_shape_of_long_thin_boxes():
+    data = boxes_of(200, 20)
+    anchors = detection_plan.choose_anchors(data, Resize(600, 800), (8, 16, 32))
+    shapes = krt.ops.cell_anchors(np.ravel(anchors.sizes), anchors.ratios)
+    centred = data[0].boxes - np.tile(data[0].boxes[:, 2:] / 2, 2)
+    assert array(krt.ops.pairwise_iou(centred, shapes)).max(axis=1).min() > 0.6
+
+
+def test_more_time_buys_width_on_a_large_corpus_and_dropout_on_a_small_one(sentences):
+    large = krt.data.ParallelText(sentences.sources * 100, sentences.targets * 100)
+
+    def planned(pairs, epochs):
+        return plan_translator(pairs, Budget(epochs=epochs)).architecture
+
+    assert (
+        planned(large, 20)["width"] > planned(large, 1)["width"] == planned(sentences, 100)["width"]
+    )
+    assert planned(sentences, 100)["dropout"] > planned(sentences, 5)["dropout"]
+
+
+def test_an_unused_card_is_reported(tmp_path, monkeypatch):
+    tool = tmp_path / "nvidia-smi"
+    tool.write_text("#!/bin/sh\necho NVIDIA T4\n")
+    tool.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(krt.backend, "gpu", lambda: None)
+    assert "NVIDIA T4 is present" in devices.unused_gpu_notice()
