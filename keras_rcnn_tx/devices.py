@@ -16,12 +16,17 @@ GPU_INSTALL = {
 }
 
 
+def cores() -> int:
+    """Return how many cores this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def describe() -> str:
     """Return the device's name, for people."""
     if gpu := backend.gpu():
         return gpu.name
     name = re.search(r"model name\s*: (.*)", _processor_facts())
-    return f"{name[1] if name else platform.machine()}, {os.cpu_count()} cores"
+    return f"{name[1] if name else platform.machine()}, {cores()} core{'s' * (cores() > 1)}"
 
 
 def fastest_precision() -> str:

@@ -57,7 +57,7 @@ def _serialize(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_serialize(item) for item in value]
     config = keras.saving.serialize_keras_object(value)
-    if isinstance(value, keras.layers.Layer):
+    if isinstance(value, keras.layers.Layer) and not isinstance(value, keras.Model):
         config.pop("build_config", None)  # Its owner builds it.
     return config
 

@@ -5,6 +5,7 @@ from typing import Any
 import keras
 
 from keras_rcnn_tx.backend import Shape, Tensor
+from keras_rcnn_tx.layers.dropout import new_dropout
 from keras_rcnn_tx.serialization import Layer, register
 
 
@@ -35,7 +36,7 @@ class AddNorm(Layer):
         self.epsilon = epsilon
         self.supports_masking = True
         self.norm = self.new_norm("norm")
-        self.drop = keras.layers.Dropout(dropout, name="dropout", dtype=self.dtype_policy)
+        self.drop = new_dropout(dropout, dtype=self.dtype_policy)
 
     def new_norm(self, name: str) -> keras.layers.Layer:
         """Return a normalisation of this layer's kind."""

@@ -12,6 +12,7 @@ import keras
 from keras import ops
 
 from keras_rcnn_tx.backend import Shape, Tensor, write_step
+from keras_rcnn_tx.layers.dropout import new_dropout
 from keras_rcnn_tx.layers.linear import Linear
 from keras_rcnn_tx.ops.attention import (
     attention_weights,
@@ -69,7 +70,7 @@ class MultiHeadAttention(Layer):
         self.to_key = linear("key", key_shape or value_shape, width)
         self.to_value = linear("value", value_shape, width)
         self.to_output = linear("output", (None, width), self.output_dim or query_shape[-1])
-        self.drop = keras.layers.Dropout(self.dropout, name="dropout", dtype=self.dtype_policy)
+        self.drop = new_dropout(self.dropout, dtype=self.dtype_policy)
 
     def call(
         self,

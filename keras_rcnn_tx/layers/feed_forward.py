@@ -5,6 +5,7 @@ from typing import Any
 import keras
 
 from keras_rcnn_tx.backend import Shape, Tensor
+from keras_rcnn_tx.layers.dropout import new_dropout
 from keras_rcnn_tx.layers.linear import Linear
 from keras_rcnn_tx.serialization import Layer, register
 
@@ -44,7 +45,7 @@ class FeedForward(Layer):
         if self.gated:
             self.gate = Linear(self.units, name="gate", **shared)
             self.gate.build(input_shape)
-        self.drop = keras.layers.Dropout(self.dropout, name="dropout", dtype=self.dtype_policy)
+        self.drop = new_dropout(self.dropout, dtype=self.dtype_policy)
         self.contract = Linear(input_shape[-1], name="contract", **shared)
         self.contract.build((None, self.units))
 

@@ -254,7 +254,8 @@ def _with_targets(data: Any) -> dict[str, Any]:
     if targets is None:
         raise InputError("Each batch must be (inputs, targets), but this one has no targets.")
     batch = {"inputs": inputs, "targets": targets}
-    return batch if weights is None else {**batch, "weights": weights}
+    # Keras repeats an array of weights for each key of the targets.
+    return batch if weights is None else {**batch, "weights": keras.tree.flatten(weights)[0]}
 
 
 def _portable(config: Any) -> Any:

@@ -1,6 +1,5 @@
 """A translator's size, vocabulary and dropout, chosen from its corpus, its device and its time."""
 
-import os
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -60,7 +59,7 @@ def _tokens_seen(budget: Budget, weights: int, corpus: float, batch_tokens: int)
     if not budget.minutes:
         return budget.epochs * corpus if budget.epochs else 0.8 * batch_tokens * (budget.steps or 1)
     # Rough rates of useful arithmetic, padding and all else deducted. They only rank the sizes.
-    flops = 1e13 if backend.gpu() else 5e10 * min(os.cpu_count() or 1, 16)
+    flops = 1e13 if backend.gpu() else 5e10 * min(devices.cores(), 16)
     if backend.NAME == "tensorflow" and devices.fastest_precision() != "float32":
         flops *= 1.8
     return 60 * budget.minutes * flops / (6 * weights)

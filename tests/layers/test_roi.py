@@ -62,11 +62,11 @@ def test_each_box_reads_the_level_that_suits_its_size():
     close(RoIAlign(1, 1 / 4)(pyramid, boxes)[0, :, 0, 0, 0], [0, 0, 1, 2, 3, 3])
 
 
-@pytest.mark.parametrize("kind", [RoIAlign, RoIPooling])
-def test_boxes_keep_their_pixels_under_bfloat16(kind):
+def test_boxes_keep_their_pixels_under_bfloat16():
     stripes = (np.arange(1010) % 2).astype("float32").reshape(1, 1, -1, 1)
-    box = [1001, 0, 1002, 1] if kind is RoIAlign else [1001, 0, 1001, 0]
-    close(kind(1, 1, dtype="mixed_bfloat16")(stripes, np.array([[box]], "float32")), [[[[[1]]]]])
+    box = np.array([[[1001, 0, 1001, 0]]], "float32")
+    close(RoIPooling(1, 1, dtype="mixed_bfloat16")(stripes, box), [[[[[1]]]]])
+    close(RoIAlign(1, 1, 1, dtype="mixed_bfloat16")(stripes, box + np.float32(0.5)), [[[[[1]]]]])
 
 
 def test_boxes_without_a_batch_axis_are_refused():

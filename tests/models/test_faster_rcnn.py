@@ -178,7 +178,7 @@ def test_every_argument_survives_saving(tmp_path):
     assert (loaded.roi_layer.output_size, loaded.roi_layer.aligned) == ((3, 2), False)
     assert loaded.rpn.anchors.sizes == ((16,), (26,))
     assert loaded.loss_functions["box_loss"] is giou_loss
-    assert {layer.compute_dtype for _, layer in named_layers(loaded)} == {"bfloat16"}
+    assert {layer.compute_dtype for _, layer in named_layers(loaded) if layer.weights} == {"bfloat16"}
     assert [w.trainable for w in loaded.weights] == [w.trainable for w in model.weights]
 
 

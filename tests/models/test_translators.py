@@ -100,7 +100,7 @@ def test_a_wide_beam_equals_exhaustive_search_and_a_penalty_lets_longer_outputs_
         ..., 0
     ]
     totals, lengths, winners = (steps * (outputs > 0)).sum(1), (outputs > 0).sum(1), []
-    for penalty in (0.0, 6.0):
+    for penalty in (-6.0, 6.0):
         scores = totals / ((5 + lengths) / 6) ** penalty
         best = np.argsort(-scores)[:3]
         found, found_scores = model.generate(

@@ -40,6 +40,7 @@ class MeanInside(Layer):
 class MobileNetV3(ImageNetBackbone):
     """Inverted residual blocks with squeeze-and-excitation, with random weights.
 
+    >>> import keras
     >>> MobileNetV3(strides=(16,))(keras.Input((64, 96, 3)))[0].shape
     (None, 4, 6, 112)
     """

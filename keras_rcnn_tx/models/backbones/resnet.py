@@ -22,6 +22,7 @@ BLOCKS_A_STAGE = {
 class ResNet(ImageNetBackbone):
     """A ResNet of `depth` layers whose first stage has `width` channels, with random weights.
 
+    >>> import keras
     >>> [level.shape for level in ResNet(10, strides=(8, 16))(keras.Input((64, 96, 3)))]
     [(None, 8, 12, 128), (None, 4, 6, 256)]
     """

@@ -22,6 +22,7 @@ STAGES = (
 class VGG16(ImageNetBackbone):
     """Thirteen 3×3 convolutions, with random weights. Stride 16 is the paper's conv5_3.
 
+    >>> import keras
     >>> VGG16(strides=(16,))(keras.Input((64, 96, 3)))[0].shape
     (None, 4, 6, 512)
     """

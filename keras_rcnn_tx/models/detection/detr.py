@@ -68,6 +68,9 @@ class QueryHead(Layer):
         likeliest = ops.one_hot(ops.argmax(scores, axis=-1), self.num_classes, dtype="float32") > 0
         return (boxes * box_limits(size))[:, :, None], ops.where(likeliest, scores, -1.0)
 
+    def compute_mask(self, memory: Tensor, previous_mask: Tensor | None) -> None:
+        return None  # No query is padding.
+
     def compute_output_spec(self, memory: Tensor, *args: Any, **kwargs: Any) -> Any:
         leading = (memory.shape[0], self.queries)
         return keras.KerasTensor((*leading, 1, 4)), keras.KerasTensor((*leading, self.num_classes))

@@ -10,13 +10,43 @@ import keras
 from keras import ops
 
 from keras_rcnn_tx import layers
-from keras_rcnn_tx.backend import Tensor
+from keras_rcnn_tx.backend import Shape, Tensor
 from keras_rcnn_tx.data import Tokenizer
+from keras_rcnn_tx.layers.dropout import new_dropout
 from keras_rcnn_tx.models.base import seeded
 from keras_rcnn_tx.models.translation.search import Decoding
 from keras_rcnn_tx.models.translation.translator import Translator, Vocabulary
 from keras_rcnn_tx.ops.indexing import gather
-from keras_rcnn_tx.serialization import register
+from keras_rcnn_tx.serialization import Layer, register
+
+
+@register
+class TwoWayLSTM(Layer):
+    """Reads [B, S, D] both ways, as far as `is_text` [B, S] reaches.
+
+    Returns what both directions know at each token [B, S, 2·units], and at their ends [B, 2·units].
+    """
+
+    def __init__(self, units: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.units = units
+        self.onward = keras.layers.LSTM(units, return_sequences=True, name="onward")
+        self.backward = keras.layers.LSTM(units, return_sequences=True, name="backward")
+
+    def build(self, inputs_shape: Shape) -> None:
+        self.onward.build(inputs_shape)
+        self.backward.build(inputs_shape)
+
+    def call(self, inputs: Tensor, is_text: Tensor) -> tuple[Tensor, Tensor]:
+        # Each sentence is turned around in place, so both LSTMs meet its padding last.
+        last = ops.sum(ops.cast(is_text, "int32"), axis=1, keepdims=True) - 1
+        turned = last - ops.arange(ops.shape(inputs)[1], dtype="int32")
+        onward, backward = self.onward(inputs), self.backward(gather(inputs, turned))
+        ends = gather(ops.concatenate([onward, backward], axis=-1), last)[:, 0]
+        return ops.concatenate([onward, gather(backward, turned)], axis=-1), ends
+
+    def compute_output_shape(self, inputs_shape: Shape) -> tuple[Shape, Shape]:
+        return (*inputs_shape[:2], 2 * self.units), (inputs_shape[0], 2 * self.units)
 
 
 @register
@@ -44,22 +74,20 @@ class LSTMTranslator(Translator):
         **kwargs: Any,
     ) -> None:
         vocabulary = Vocabulary.of(tokenizer, vocab_size, special_ids)
-        whole = {"return_sequences": True, "return_state": True}
         with seeded(seed):
             source_table, target_table, _ = vocabulary.embeddings(width)
-            one_way = keras.layers.LSTM(width // 2, name="lstm", **whole)
-            encoder = keras.layers.Bidirectional(one_way, name="encoder")
-            decoder = keras.layers.LSTM(width // 2 * 2, name="decoder", **whole)
+            encoder = TwoWayLSTM(width // 2, name="encoder")
+            decoder = keras.layers.LSTM(width // 2 * 2, return_sequences=True, name="decoder")
             attention = (
                 layers.MultiHeadAttention(1, width, name="attention") if use_attention else None
             )
             combine = layers.Linear(width, name="combine")
-            drop = keras.layers.Dropout(dropout, name="dropout")
+            drop = new_dropout(dropout)
 
             inputs = vocabulary.inputs()
             is_text = ops.not_equal(inputs["source"], vocabulary.special_ids[0])
-            memory, state = _encode(encoder, drop(source_table(inputs["source"])), is_text)
-            x, *_ = decoder(drop(target_table(inputs["target"])), initial_state=state)
+            memory, summary = encoder(drop(source_table(inputs["source"])), is_text)
+            x = decoder(drop(target_table(inputs["target"])), initial_state=[summary, summary])
             logits = target_table(drop(_read(x, memory, is_text, attention, combine)), reverse=True)
         super().__init__(inputs, logits, vocabulary, **{"name": "lstm_translator", **kwargs})
 
@@ -77,7 +105,7 @@ class LSTMTranslator(Translator):
 
     def start_decoding(self, source: Tensor, beams: int, length: int) -> Decoding:
         is_text = ops.not_equal(source, self.pad_id)
-        memory, state = _encode(self.encoder, self.source_embedding(source), is_text)
+        memory, summary = self.encoder(self.source_embedding(source), is_text)
         shape = (ops.shape(source)[0], beams, self.decoder.units)
         cache = self.attention.keys_and_values(memory) if self.attention else None
 
@@ -88,16 +116,10 @@ class LSTMTranslator(Translator):
             x = _read(state[0], memory, is_text, self.attention, self.combine, cache)
             return self.embedding(x, reverse=True), state
 
-        first = tuple(ops.repeat(part[:, None], beams, axis=1) for part in state)
+        first = tuple(ops.repeat(part[:, None], beams, axis=1) for part in (summary, summary))
         return Decoding(
             first, step, lambda state, parents: tuple(gather(s, parents) for s in state)
         )
-
-
-def _encode(encoder: Any, embedded: Tensor, is_text: Tensor) -> tuple[Tensor, list[Tensor]]:
-    """Return the memory [B, S, D], and both directions' last output and cell state, each [B, D]."""
-    memory, *states = encoder(embedded, mask=is_text)
-    return memory, [ops.concatenate(states[part::2], axis=-1) for part in range(2)]
 
 
 def _read(

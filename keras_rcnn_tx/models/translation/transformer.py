@@ -7,7 +7,6 @@ import contextlib
 from collections.abc import Sequence
 from typing import Any
 
-import keras
 import numpy as np
 from keras import ops
 
@@ -15,6 +14,7 @@ from keras_rcnn_tx import layers
 from keras_rcnn_tx.backend import Tensor, to_numpy
 from keras_rcnn_tx.data import Tokenizer
 from keras_rcnn_tx.errors import InputError, listing
+from keras_rcnn_tx.layers.dropout import new_dropout
 from keras_rcnn_tx.models.base import seeded
 from keras_rcnn_tx.models.stacks import Decoder, Encoder
 from keras_rcnn_tx.models.translation.search import Decoding
@@ -114,7 +114,7 @@ class Transformer(Translator):
                 layers.DecoderBlock(*parts), size["decoder_layers"], biases[1], name="decoder"
             )
             tables = vocabulary.embeddings(embedding or size["width"], tie_output)
-            drop = keras.layers.Dropout(size["embedding_dropout"], name="embedding_dropout")
+            drop = new_dropout(size["embedding_dropout"], name="embedding_dropout")
 
             def embed(table: layers.TokenEmbedding, ids: Tensor) -> Tensor:
                 return drop(table(ids) if biases[0] else positions(table(ids)))
