@@ -17,7 +17,7 @@ class Group(NamedTuple):
 
     shape: Any
     batch_size: int
-    indices: Sequence[int]
+    indices: Sequence[int] | np.ndarray
 
 
 class Batches(keras.utils.PyDataset):

@@ -7,10 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 from PIL import Image
 
+from keras_rcnn_tx.console import say
 from keras_rcnn_tx.data.augmentation import LEAST_VISIBLE, Augmentation
 from keras_rcnn_tx.data.batches import Batches
 from keras_rcnn_tx.data.detection_data import DetectionData
 from keras_rcnn_tx.data.images import Resize, Size, pad_images, read_image, round_up
+from keras_rcnn_tx.errors import InputError
 
 CACHE_BYTES = 2 << 30
 
@@ -44,6 +46,7 @@ class DetectionBatches(Batches):
         # Pillow keeps four bytes a pixel, and cached images are up to twice the resized side.
         self._cached = CACHE_BYTES // (16 * resize.short * resize.long)
         self._cache: dict[int, Image.Image] = {}
+        self._unreadable: set[int] = set()
 
     def __getitem__(self, index: int) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         canvas, _, indices = self.plan[index]
@@ -70,7 +73,15 @@ class DetectionBatches(Batches):
         if self.augmentation is None:
             boxes = sample.boxes * np.tile(np.divide(size, sample.size)[::-1], 2)
             return self.resize(read_image(sample.image)), boxes, sample.labels, sample.ignore
-        image = self._decoded(index, size)
+        try:
+            image = self._decoded(index, size)
+        except (
+            InputError
+        ) as error:  # Only decoding shows a cut-off file, and it must not end a run.
+            if index not in self._unreadable:
+                say(f"note: {error}. A blank image stands in for it.")
+            self._unreadable.add(index)
+            return np.zeros((*canvas, 3)), sample.boxes[:0], sample.labels[:0], sample.ignore[:0]
         boxes = sample.boxes * np.tile(np.divide(image.size, sample.size[::-1]), 2)
         rng = np.random.default_rng(seed)
         pixels, boxes, visible = self.augmentation(image, boxes, size, canvas, rng)

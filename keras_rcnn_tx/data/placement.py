@@ -25,9 +25,9 @@ def place_boxes(
             f"{exif} view. If they do not, pass --exif {other}."
         )
     height, width = frame = stored if on_stored else upright
-    if record.size not in (None, frame):
+    if record.size and record.size != frame:
         problems.append(
-            f"{where}: records the size {record.size[1]:g}×{record.size[0]:g}, but the image is "  # type: ignore[index]
+            f"{where}: records the size {record.size[1]:g}×{record.size[0]:g}, but the image is "
             f"{width}×{height}. Its coordinates are read as written."
         )
 

@@ -101,7 +101,8 @@ class Tokenizer(Configurable):
         return [[*ids, self.end_id] for ids in self._ids(lines, target)]
 
     def encode_all(self, lines: Iterable[str], target: bool = False) -> Ragged:
-        ids, lengths, lines = [np.zeros(0, "int32")], [], iter(lines)
+        ids, lines = [np.zeros(0, "int32")], iter(lines)
+        lengths: list[int] = []
         while chunk := self.encode(list(itertools.islice(lines, 10_000)), target):
             ids.append(np.fromiter(itertools.chain.from_iterable(chunk), "int32"))
             lengths += map(len, chunk)

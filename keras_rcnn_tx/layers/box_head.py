@@ -53,7 +53,7 @@ class BoxHead(Layer):
         self.regressor = Linear(4 * boxes, stddev=0.001, name="regressor", dtype=dtype)
 
     def build(self, input_shape: Shape) -> None:
-        shape = (None, *input_shape[2:])
+        shape: Shape = (None, *input_shape[2:])
         for block in self.convolutions:
             block.build(shape)
             shape = block.compute_output_shape(shape)

@@ -69,7 +69,14 @@ class Encoder(_Stack):
 
 @register
 class Decoder(_Stack):
-    """Decoder blocks, one after another, each of which reads the encoder's `memory`."""
+    """Decoder blocks, one after another, each of which reads the encoder's `memory`.
+
+    With `norm_between`, the last norm also follows every block.
+    """
+
+    def __init__(self, *args: Any, norm_between: bool = False, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.norm_between = norm_between
 
     def build(self, inputs_shape: Shape, memory_shape: Shape) -> None:
         for block in self.blocks:
@@ -91,11 +98,10 @@ class Decoder(_Stack):
             "positions": positions,
             "memory_positions": memory_positions,
         }
-        bias, outputs = self._bias(inputs), [inputs]
+        bias, outputs = self._bias(inputs), []
         for block in self.blocks:
-            outputs.append(block(outputs[-1], memory, bias=bias, **shared))
-        return (
-            ops.stack([self.norm(x) for x in outputs[1:]])
-            if every_block
-            else self.norm(outputs[-1])
-        )
+            outputs.append(block(inputs, memory, bias=bias, **shared))
+            inputs = self.norm(outputs[-1]) if self.norm_between else outputs[-1]
+        if not every_block:
+            return self.norm(inputs)
+        return ops.stack([self.norm(x) for x in (*outputs[:-1], inputs)])

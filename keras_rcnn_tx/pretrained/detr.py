@@ -53,6 +53,8 @@ def load(repository: Repository) -> DETR:
         decoder_layers=repository["decoder_layers"],
         queries=repository["num_queries"],
         dropout=repository["dropout"],
+        auxiliary_losses=repository["auxiliary_loss"],
+        norm_between_blocks=repository["auxiliary_loss"],
         image_size=(sizes["shortest_edge"], sizes["longest_edge"]),
         category_ids=range(count),
     )

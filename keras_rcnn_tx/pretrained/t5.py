@@ -1,5 +1,7 @@
 """transformers' `T5ForConditionalGeneration`: the first T5, and the gated T5 1.1 and FLAN-T5."""
 
+from typing import Any
+
 import numpy as np
 
 from keras_rcnn_tx import layers
@@ -11,7 +13,7 @@ from keras_rcnn_tx.pretrained.repository import Repository
 
 #: transformers divides a beam's log-probability by its length. Public models have read lines of
 #: two sentences, so only longer lines are split.
-PUBLIC_DECODING = {
+PUBLIC_DECODING: dict[str, Any] = {
     "length_penalty": 1.0,
     "length_offset": 0.0,
     "split_above": 96,

@@ -56,12 +56,3 @@ def warm_up_and_decay(peak: float, warm_up: float = 0.05) -> Schedule:
     0.5
     """
     return lambda step, done: peak * min(max(done / warm_up, 0.02), (1 - done) / (1 - warm_up))
-
-
-def inverse_square_root(peak: float, warm_up_steps: int = 4000) -> Schedule:
-    """The Transformer paper's schedule, whose peak is (width · warm_up_steps) ^ -0.5.
-
-    >>> inverse_square_root(1.0, warm_up_steps=100)(400, 0.0)
-    0.5
-    """
-    return lambda step, done: peak * min(step / warm_up_steps, math.sqrt(warm_up_steps / step))

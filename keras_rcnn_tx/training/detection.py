@@ -88,6 +88,8 @@ def train_detector(
     budget, path = budget or Budget(), None if out is None else check_writable(out)
     if preset not in (None, *PRESETS):
         raise InputError(f"There is no preset '{preset}'. Choose from {listing(PRESETS)}.")
+    if isinstance(model, str) and (model not in FAMILIES or (preset and model == "detr")):
+        raise InputError(f"model is a detector or one of {listing(FAMILIES)}; DETR has no presets.")
     if not _has_objects(data.samples):
         raise InputError("The training images have no labelled objects.")
     held_out = validation is None
@@ -96,37 +98,19 @@ def train_detector(
     # Each validation should take seconds, not the time that was meant for training.
     affordable = round((500 if backend.gpu() else 20) * max(budget.minutes or 50, 2))
     order = np.random.default_rng(seed).permutation(len(validation))[:affordable]
-    validation = validation.subset(validation[index] for index in np.sort(order))
+    validation = validation.subset(validation[index] for index in np.sort(order)).readable()
 
-    if isinstance(model, Detector):
-        if preset or backbone or weights != "imagenet":
-            raise InputError("A model to start from has its own size, backbone and weights.")
-        model, usual_rate = _adapted(model, data, budget, image_size, seed), FINE_TUNING_RATE
-    elif model == "faster-rcnn":
-        with seeded(seed):
+    if isinstance(model, Detector) and (preset or backbone or weights != "imagenet"):
+        raise InputError("A model to start from has its own size, backbone and weights.")
+    usual_rate = NEW_MODEL_RATE if model == "faster-rcnn" else FINE_TUNING_RATE
+    with seeded(seed):
+        if model == "faster-rcnn":
             size = image_size or choose_image_size(data, budget)
             preset = preset or ("large" if backend.gpu() else "small")
-            model, usual_rate = (
-                plan_faster_rcnn(data, size, preset, backbone, weights, seed=seed),
-                NEW_MODEL_RATE,
-            )
-    elif model == "detr" and not preset:
-        # DETR takes hundreds of epochs to learn to look, so it starts from COCO unless told not to.
-        if backbone or weights != "imagenet":
-            start = DETR(
-                data.class_names,
-                backbone or "resnet50",
-                weights=weights,
-                image_size=(800, 1333),
-                seed=seed,
-            )
+            model = plan_faster_rcnn(data, size, preset, backbone, weights, seed=seed)
         else:
-            start = pretrained.load(PRETRAINED_DETR)
-        model, usual_rate = _adapted(start, data, budget, image_size, seed), FINE_TUNING_RATE
-    else:
-        raise InputError(
-            f"model is a detector or one of {listing(FAMILIES)}; presets are for faster-rcnn."
-        )
+            start = _first_detr(data, backbone, weights) if isinstance(model, str) else model
+            model = _adapted(start, data, budget, image_size, seed)
     model.set_precision(precision or devices.fastest_precision())
     batch_size = batch_size or min(8 if backend.gpu() else 2, len(data))
     learning_rate = learning_rate or usual_rate
@@ -151,6 +135,13 @@ def train_detector(
     return model
 
 
+def _first_detr(data: DetectionData, backbone: Any, weights: Any) -> Detector:
+    """DETR takes hundreds of epochs to learn to look, so it starts from COCO unless told not to."""
+    if backbone is None and weights == "imagenet":
+        return pretrained.load(PRETRAINED_DETR)
+    return DETR(data.class_names, backbone or "resnet50", weights=weights, image_size=(800, 1333))
+
+
 def _adapted(
     model: Detector, data: DetectionData, budget: Budget, image_size: Any, seed: int
 ) -> Detector:
@@ -161,6 +152,8 @@ def _adapted(
             f"This DETR finds up to {model.queries} objects, but an image has {most}. Use a Faster R-CNN."
         )
     model = pretrained.with_classes(model, data.class_names, seed)
+    if isinstance(model, DETR):
+        model.auxiliary_losses = True  # Six times the signal, for little more time.
     model.category_ids = data.category_ids
     model.max_detections = max(model.max_detections, 2 * most)
     largest = choose_image_size(data, budget, object_side=math.inf)

@@ -1,4 +1,4 @@
-"""An optimizer for fine-tuning, where a new head and a trained trunk need different rates."""
+"""What the recipes need of an optimizer beyond Keras's own."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,7 +6,24 @@ from typing import Any
 import keras
 
 from keras_rcnn_tx.backend import Tensor
-from keras_rcnn_tx.serialization import register
+from keras_rcnn_tx.serialization import Configurable, register
+
+
+@register
+class InverseSquareRoot(Configurable, keras.optimizers.schedules.LearningRateSchedule):
+    """The Transformer paper's learning rate, whose `peak` is (width · warm_up_steps) ^ -0.5.
+
+    >>> float(InverseSquareRoot(peak=1.0, warm_up_steps=100)(399))
+    0.5
+    """
+
+    def __init__(self, peak: float, warm_up_steps: int = 4000) -> None:
+        self.peak = peak
+        self.warm_up_steps = warm_up_steps
+
+    def __call__(self, step: Tensor) -> Tensor:
+        share = (keras.ops.cast(step, "float32") + 1) / self.warm_up_steps
+        return self.peak * keras.ops.minimum(share, 1 / keras.ops.sqrt(share))
 
 
 @register

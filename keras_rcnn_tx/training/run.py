@@ -94,7 +94,8 @@ class _Supervisor(keras.callbacks.Callback):
         self.task = self.bar.add_task("compiling", total=1)
         self.signals: list[int] = []
         self.step, self.done, self.loss = 0, 0.0, math.nan
-        self.best_step, self.best_score, self.best_weights = 0, -math.inf, []  # type: ignore[var-annotated]
+        self.best_step, self.best_score = 0, -math.inf
+        self.best_weights: list[Any] = []
         self.milestones = list(MILESTONES)
         self.validations: list[float] = []  # the seconds that each took
         self.clock = time.monotonic()

@@ -13,11 +13,11 @@ from keras_rcnn_tx.data import ParallelText, Tokenizer, TranslationBatches
 from keras_rcnn_tx.errors import InputError, listing
 from keras_rcnn_tx.evaluation import TranslationScore
 from keras_rcnn_tx.models import LSTMTranslator, Transformer, Translator
-from keras_rcnn_tx.models.translation.transformer import PRESETS
-from keras_rcnn_tx.training.budget import Budget, inverse_square_root, warm_up_and_decay
+from keras_rcnn_tx.training.budget import Budget, Schedule, warm_up_and_decay
+from keras_rcnn_tx.training.optimizers import InverseSquareRoot
 from keras_rcnn_tx.training.run import train
 from keras_rcnn_tx.training.saving import check_writable
-from keras_rcnn_tx.training.translation_plan import plan_translator
+from keras_rcnn_tx.training.translation_plan import Plan, plan_translator
 
 FAMILIES = ("transformer", "lstm")
 PAPER_PRESETS = ("base", "big")
@@ -58,29 +58,15 @@ def train_translator(
     plan = plan_translator(pairs, budget)
     is_new = isinstance(model, str)
     if isinstance(model, str):
-        tokenizer = Tokenizer.train(pairs, vocab_size or plan.vocab_size)
-        if model == "lstm":
-            width, dropout = 2 * plan.architecture["width"], plan.architecture["embedding_dropout"]
-            model = LSTMTranslator(tokenizer, width=width, dropout=dropout, seed=seed)
-        else:
-            model = Transformer(
-                tokenizer, seed=seed, **({"preset": preset} if preset else plan.architecture)
-            )
-        peak = plan.learning_rate if not preset else 3e-3 * (128 / model.width) ** 0.75
-    else:
-        # Post-norm blocks bear less, and T5's weights are far larger than others'.
-        peak = 5e-4 if getattr(model, "pre_norm", True) else 1e-4
+        model = _new_model(
+            model, Tokenizer.train(pairs, vocab_size or plan.vocab_size), plan, preset, seed
+        )
     model.prefix = model.prefix if prefix is None else prefix
     batches = model.batches(pairs, True, batch_tokens or plan.batch_tokens, seed=seed)
     _fit_lengths(model, batches, is_new)
 
-    schedule = warm_up_and_decay(learning_rate := learning_rate or peak, warm_up=0.08)
-    optimizer = keras.optimizers.AdamW(learning_rate, 0.05, beta_2=0.98, epsilon=1e-9)
-    if preset in PAPER_PRESETS:
-        if learning_rate == peak:
-            learning_rate = (PRESETS[preset]["width"] * PAPER_WARM_UP_STEPS) ** -0.5
-        schedule = inverse_square_root(learning_rate, PAPER_WARM_UP_STEPS)
-        optimizer = keras.optimizers.Adam(learning_rate, beta_2=0.98, epsilon=1e-9)
+    learning_rate = learning_rate or _usual_rate(model, preset, is_new)
+    optimizer, schedule = _optimizer(learning_rate, as_in_paper=preset in PAPER_PRESETS)
     model.set_precision(precision or devices.fastest_precision())
     model.compile(optimizer)
 
@@ -105,6 +91,37 @@ def train_translator(
     }
     train(model, batches, budget, schedule, score, path, settings)
     return model
+
+
+def _new_model(
+    family: str, tokenizer: Tokenizer, plan: Plan, preset: str | None, seed: int
+) -> Translator:
+    size = plan.architecture
+    if family == "lstm":  # Twice the width gives it about the Transformer's weights.
+        return LSTMTranslator(
+            tokenizer, width=2 * size["width"], dropout=size["embedding_dropout"], seed=seed
+        )
+    return (
+        Transformer(tokenizer, preset=preset, seed=seed)
+        if preset
+        else Transformer(tokenizer, seed=seed, **size)
+    )
+
+
+def _usual_rate(model: Translator, preset: str | None, is_new: bool) -> float:
+    if preset in PAPER_PRESETS:
+        return (model.width * PAPER_WARM_UP_STEPS) ** -0.5
+    if not is_new:
+        return 5e-4 if getattr(model, "pre_norm", True) else 1e-4  # Post-norm blocks bear less.
+    return 3e-3 * ((256 if isinstance(model, LSTMTranslator) else 128) / model.width) ** 0.75
+
+
+def _optimizer(peak: float, as_in_paper: bool) -> tuple[keras.optimizers.Optimizer, Schedule]:
+    settings = {"learning_rate": peak, "beta_2": 0.98, "epsilon": 1e-9}
+    if not as_in_paper:
+        return keras.optimizers.AdamW(weight_decay=0.05, **settings), warm_up_and_decay(peak, 0.08)
+    rate = InverseSquareRoot(peak, PAPER_WARM_UP_STEPS)
+    return keras.optimizers.Adam(**settings), lambda step, done: float(rate(step - 1))
 
 
 def _score(validation: ParallelText, tokenizer: str | None) -> TranslationScore:

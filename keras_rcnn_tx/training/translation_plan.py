@@ -22,7 +22,6 @@ class Plan(NamedTuple):
     architecture: dict[str, Any]
     vocab_size: int | None
     batch_tokens: int
-    learning_rate: float
 
 
 def plan_translator(pairs: ParallelText, budget: Budget) -> Plan:
@@ -52,7 +51,7 @@ def plan_translator(pairs: ParallelText, budget: Budget) -> Plan:
         if seen < corpus and corpus > 2e6
         else None
     )
-    return Plan(architecture, vocab_size, batch_tokens, round(3e-3 * (128 / width) ** 0.75, 5))
+    return Plan(architecture, vocab_size, batch_tokens)
 
 
 def _tokens_seen(budget: Budget, weights: int, corpus: float, batch_tokens: int) -> float:

@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 import pytest
 
@@ -86,3 +88,10 @@ def test_holding_out_leaves_a_rare_class_in_training(scenes):
         rest, held = data.hold_out(0.2, seed)
         assert rare in rest.samples
         assert len(rest) + len(held) == 21 > len(rest)
+
+
+def test_an_unreadable_image_is_named_once_and_teaches_no_boxes(tmp_path, capsys):
+    broken = dataclasses.replace(painted(1)[0], image=tmp_path / "gone.jpg")
+    batches = DetectionBatches(DetectionData([broken], ["a"]), Resize(64, 96), 1, Augmentation())
+    assert [batches[0][1]["labels"].tolist() for _ in range(2)] == [[[-1]]] * 2
+    assert capsys.readouterr().err.count("gone.jpg") == 1

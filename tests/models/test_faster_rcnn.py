@@ -103,7 +103,7 @@ def test_fit_takes_the_frameworks_own_loader_with_changing_shapes(batch):
 
         loader = torch.utils.data.DataLoader(batches, batch_size=None)
     else:
-        loader = krt.backend.any_shape_dataset(iter(batches))  # tf.data on TensorFlow
+        loader = krt.backend.any_shape_dataset(b for b in batches)  # tf.data, or a generator
     model = small_detector()
     model.compile("adamw")
     model.fit(loader, verbose=0)
@@ -178,7 +178,9 @@ def test_every_argument_survives_saving(tmp_path):
     assert (loaded.roi_layer.output_size, loaded.roi_layer.aligned) == ((3, 2), False)
     assert loaded.rpn.anchors.sizes == ((16,), (26,))
     assert loaded.loss_functions["box_loss"] is giou_loss
-    assert {layer.compute_dtype for _, layer in named_layers(loaded) if layer.weights} == {"bfloat16"}
+    assert {layer.compute_dtype for _, layer in named_layers(loaded) if layer.weights} == {
+        "bfloat16"
+    }
     assert [w.trainable for w in loaded.weights] == [w.trainable for w in model.weights]
 
 

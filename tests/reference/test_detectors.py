@@ -90,21 +90,14 @@ def test_the_coco_names_are_torchvisions():
     assert krt.pretrained.torchvision_rcnn.COCO_NAMES.replace("-", "N/A").split(",") == expected
 
 
-@pytest.fixture(scope="module")
-def detrs():
-    ours = krt.pretrained.load("facebook/detr-resnet-50", image_size=(224, 320))
-    return ours, transformers.DetrForObjectDetection.from_pretrained(
-        "facebook/detr-resnet-50"
-    ).eval()
-
-
 def normalized(pixels):
     mean, std = torch.tensor([0.485, 0.456, 0.406]), torch.tensor([0.229, 0.224, 0.225])
     return ((torch.tensor(pixels) / 255 - mean) / std).permute(0, 3, 1, 2)
 
 
-def test_detr_gives_transformers_detections(detrs, photo):
-    ours, theirs = detrs
+def test_detr_gives_transformers_detections(photo):
+    ours = krt.pretrained.load("facebook/detr-resnet-50", image_size=(224, 320))
+    theirs = transformers.DetrForObjectDetection.from_pretrained("facebook/detr-resnet-50").eval()
     with torch.no_grad():
         outputs = theirs(normalized(ours.resize(photo)[None]))
     scores, labels = outputs.logits[0].softmax(-1)[:, :-1].max(-1)
@@ -117,12 +110,12 @@ def test_detr_gives_transformers_detections(detrs, photo):
 
 
 @pytest.mark.parametrize("auxiliary", [False, True])
-def test_the_detr_loss_equals_transformers(detrs, auxiliary):
-    ours, scenes = detrs[0], draw_scenes(2, (224, 288))
+def test_the_detr_loss_equals_transformers(auxiliary, tmp_path):
     theirs = transformers.DetrForObjectDetection.from_pretrained(
         "facebook/detr-resnet-50", auxiliary_loss=auxiliary
     ).eval()
-    ours.auxiliary_losses = auxiliary
+    theirs.save_pretrained(tmp_path)
+    ours, scenes = krt.pretrained.load(tmp_path), draw_scenes(2, (224, 288))
     images = np.stack([scene.image for scene in scenes]).astype("float32")
     targets, labels = (
         {"boxes": np.zeros((2, 4, 4), "float32"), "labels": np.full((2, 4), -1, "int32")},

@@ -44,6 +44,12 @@ def test_t5_small_gives_transformers_translations():
     logits_agree(ours, theirs, torch.randint(2, 32000, (1, 150)), torch.randint(2, 32000, (1, 140)))
 
 
+def test_flan_t5_with_its_gates_and_own_output_table_gives_transformers_logits():
+    theirs = transformers.T5ForConditionalGeneration.from_pretrained("google/flan-t5-small")
+    source, target = torch.randint(2, 32000, (2, 1, 9))
+    logits_agree(krt.pretrained.load("google/flan-t5-small"), theirs, source, target)
+
+
 def write_marian(folder, sentences, separate):
     """Save a small random Marian with transformers, and return it with its tokenizer."""
     tables = []

@@ -51,7 +51,8 @@ class ImageNetBackbone(Backbone):
         **kwargs: Any,
     ) -> None:
         images, blocks = keras.Input((None, None, 3), dtype="float32", name="images"), Blocks()
-        maps = graph(*Normalize(name="normalize")(images), blocks)
+        pixels, inside = Normalize(name="normalize")(images)
+        maps = graph(pixels, inside, blocks)
         super().__init__(images, maps, strides, **kwargs)
         self._blocks = blocks
 
@@ -82,7 +83,8 @@ class Blocks:
         self.modules: dict[str, tuple[str, str | None]] = {}
 
     def __call__(self, conv: str, norm: str | None, *args: Any, **kwargs: Any) -> ConvBlock:
-        block = ConvBlock(*args, use_norm=bool(norm), name=conv.replace(".", "_"), **kwargs)
+        kwargs.update(use_norm=bool(norm), name=conv.replace(".", "_"))
+        block = ConvBlock(*args, **kwargs)
         self.modules[block.name] = conv, norm
         return block
 

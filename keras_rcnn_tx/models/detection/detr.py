@@ -81,9 +81,10 @@ class DETR(Detector):
     """A backbone, an encoder over its last map, and a decoder of `queries` objects, with no NMS.
 
     From ImageNet weights alone it needs hundreds of epochs; `pretrained.load` gives one to
-    fine-tune. With `auxiliary_losses`, every decoder block is trained to give the answer. `losses`
-    replaces or adds to "class_loss", "box_loss" and "giou_loss", with functions of `Matches`. For
-    further keywords see `Detector`.
+    fine-tune. With `auxiliary_losses`, every decoder block is trained to give the answer.
+    `norm_between_blocks` normalises what each block hands on, as transformers does, unlike the
+    paper, in models with those losses. `losses` replaces or adds to "class_loss", "box_loss" and
+    "giou_loss", with functions of `Matches`. For further keywords see `Detector`.
 
     >>> model = DETR(["cat"], "resnet18", weights=None, width=16, encoder_layers=1, decoder_layers=1)
     >>> model.queries, model.nms_threshold
@@ -104,6 +105,7 @@ class DETR(Detector):
         queries: int = 100,
         dropout: float = 0.1,
         auxiliary_losses: bool = True,
+        norm_between_blocks: bool = False,
         losses: Mapping[str, Callable[[set_loss.Matches], Tensor]] | None = None,
         seed: int | None = None,
         **kwargs: Any,
@@ -123,6 +125,7 @@ class DETR(Detector):
                 layers.DecoderBlock(*block, causal=False),
                 decoder_layers,
                 final_norm=True,
+                norm_between=norm_between_blocks,
                 name="decoder",
             )
             parts = (
@@ -149,6 +152,7 @@ class DETR(Detector):
         self.queries = queries
         self.dropout = dropout
         self.auxiliary_losses = auxiliary_losses
+        self.norm_between_blocks = norm_between_blocks
         self.loss_functions = losses
         self.seed = seed
 
@@ -156,8 +160,8 @@ class DETR(Detector):
         self, images: Tensor, targets: dict[str, Tensor], training: bool | None
     ) -> dict[str, Tensor]:
         parts = (self.canvas, self.backbone, self.projection, self.tokens, self.encoder)
-        *encoded, size = _encode(images, *parts)
-        logits, boxes = self.head.predictions(*encoded, every_block=self.auxiliary_losses)
+        memory, positions, inside, size = _encode(images, *parts)
+        logits, boxes = self.head.predictions(memory, positions, inside, self.auxiliary_losses)
         # Each block's answers are matched like those of one more batch of the same images.
         blocks = self.decoder_layers if self.auxiliary_losses else 1
         logits, boxes = (ops.reshape(x, (-1, self.queries, x.shape[-1])) for x in (logits, boxes))

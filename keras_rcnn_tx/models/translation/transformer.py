@@ -104,7 +104,7 @@ class Transformer(Translator):
                 add_norm or layers.AddNorm(size["dropout"], size["pre_norm"]),
             )
             positions = clone(positions or layers.PositionalEncoding(), "positions")
-            biases = [None, None]
+            biases: list[Any] = [None, None]
             if isinstance(positions, layers.RelativePositionBias):
                 biases = [positions, clone(positions, "positions", bidirectional=False)]
             encoder = Encoder(

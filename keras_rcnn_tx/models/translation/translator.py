@@ -52,7 +52,8 @@ class Vocabulary(NamedTuple):
         if not sizes or np.asarray(sizes).dtype.kind != "i" or np.size(sizes) > 2:
             raise InputError("A translator needs a Tokenizer, or vocab_size: one number or two.")
         ids = tuple(special_ids or (tokenizer.special_ids if tokenizer else (0, 1, 2)))
-        return cls(tokenizer, *np.broadcast_to(sizes, 2).tolist(), np.size(sizes) == 1, ids)  # type: ignore[call-arg]
+        source_size, target_size = np.broadcast_to(sizes, 2).tolist()
+        return cls(tokenizer, source_size, target_size, np.size(sizes) == 1, ids)
 
     def inputs(self) -> dict[str, Tensor]:
         return {
