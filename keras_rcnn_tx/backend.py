@@ -206,4 +206,6 @@ def any_shape_dataset(batches: Iterable[Any]) -> Any:
     with contextlib.suppress(TypeError):  # A generator has no length.
         length = len(batches)  # type: ignore[arg-type]
         dataset = dataset.apply(tf.data.experimental.assert_cardinality(length))
-    return dataset.prefetch(2)
+    options = tf.data.Options()
+    options.autotune.enabled = False  # Its thread can hold up the exit by a minute.
+    return dataset.prefetch(2).with_options(options)

@@ -1,9 +1,11 @@
 """Pairs of sentences, from two text files or from one table."""
 
 import csv
+import itertools
 import json
 import os
 import random
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,6 +15,8 @@ from keras_rcnn_tx.data.text import nfc, read_lines
 from keras_rcnn_tx.errors import InputError, listing
 
 PathLike = str | os.PathLike[str]
+_SEPARATORS = ",;\t|"
+_QUOTED = re.compile('"([^"]|"")*"')
 _USUAL_COLUMNS = (("source", "target"), ("src", "tgt"), ("src", "trg"))
 
 
@@ -123,32 +127,53 @@ def _is_shifted(shorter: list[str], longer: list[str]) -> bool:
 Rows = Iterator[tuple[int, Sequence[str] | None, Sequence[Any]]]  # line number, names, cells
 
 
+def _table_lines(path: PathLike, separators: str) -> Iterator[str]:
+    for number, line in enumerate(read_lines(path), 1):
+        rows = line.strip().split("\r")
+        if number == 1 and len(rows) > 1 and all(set(row) & set(separators) for row in rows):
+            raise InputError(
+                f"{path} ends its rows with carriage returns alone. Save it with line feeds."
+            )
+        yield line
+
+
 def _tab_rows(path: PathLike) -> Rows:
     names = None
-    for number, line in enumerate(read_lines(path), 1):
-        cells = line.split("\t")
+    for number, line in enumerate(_table_lines(path, "\t"), 1):
+        cells = [_unquoted(cell) for cell in line.split("\t")]
         if number == 1 and _usual(cells):
             names = cells
         elif line.strip():
             yield number, names, cells
 
 
+def _unquoted(cell: str) -> str:
+    """Undo a spreadsheet's doubling of quotes. Any other quotes belong to the text."""
+    return cell[1:-1].replace('""', '"') if '""' in cell and _QUOTED.fullmatch(cell) else cell
+
+
 def _csv_rows(path: PathLike) -> Rows:
-    lines = (line + "\n" for line in read_lines(path))
-    header = next((line for line in lines if line.strip()), "")
-    delimiter = max(",;\t|", key=header.count)
-    names = [name.strip() for name in next(csv.reader([header], delimiter=delimiter), [])]
+    text = (line + "\n" for line in _table_lines(path, _SEPARATORS))
+    top = list(itertools.islice(text, 10))
+    # A title, or Excel's "sep=;", may stand above the header.
+    filled = [n for n, line in enumerate(top) if line.strip() and not line.startswith("sep=")]
+    if not filled:
+        return
+    at = next((n for n in filled if _usual(re.split(f'[{_SEPARATORS}"]', top[n]))), filled[0])
+    delimiter = max(_SEPARATORS, key=top[at].count)
+    lines = itertools.chain(top[at:], text)
     rows = csv.reader(lines, delimiter=delimiter, strict=True, skipinitialspace=True)
     try:
+        names = [name.strip() for name in next(rows)]
         for cells in rows:
             if any(cell.strip() for cell in cells[len(names) :]):
                 raise csv.Error(
                     f"more than {len(names)} cells; put quotes around text that holds '{delimiter}'"
                 )
             if any(cell.strip() for cell in cells):
-                yield rows.line_num + 1, names, cells
+                yield at + rows.line_num, names, cells
     except csv.Error as error:
-        raise InputError(f"{path}, line {rows.line_num + 1}: {error}.") from error
+        raise InputError(f"{path}, line {at + rows.line_num}: {error}.") from error
 
 
 def _json_rows(path: PathLike) -> Rows:
@@ -182,7 +207,8 @@ def _picked(
         if max(places) >= len(cells):
             raise InputError(
                 f"{path}, line {number}: expected {max(places) + 1} columns, but found "
-                f"{len(cells)}. One file needs a tab between source and target; or give two files."
+                f"{len(cells)}. Put source and target on every row, with a tab between them in "
+                "plain text, or give two files."
             )
         source, target = ("" if cells[place] is None else str(cells[place]) for place in places)
         yield source, target

@@ -78,6 +78,7 @@ def train_translator(
     score = _score(validation, bleu_tokenizer) if validation else None
     settings = {
         "training": f"{len(batches.kept)} pairs",
+        "first pair": "{!r:.40} -> {!r:.40}".format(*pairs[0]),
         "dropped": f"{pairs.dropped} with an empty side, {batches.dropped} too long",
         "validation": f"{len(validation)} pairs{', held out' * held_out}"
         if validation

@@ -11,8 +11,10 @@ from tests.label_files import write
 
 PAIRS = [('Say "hi", Al.', "Sag\u2028hallo\x85da."), ("Go.", "가.")]
 FILES = {
+    "spreadsheet.txt": '"Say ""hi"", Al."\tSag\u2028hallo\x85da.\r\nGo.\t가.\r\n',
     "a.tsv": '\ufeffSay "hi", Al.\tSag\u2028hallo\x85da.\tCC-BY\r\n\r\nGo.\t\u1100\u1161.',
-    "a.csv": 'id;target;source\n1;Sag\u2028hallo\x85da.;"Say ""hi"", Al."\n;;\n2;가.;Go.\n',
+    "a.csv": "sep=;\nMy corpus;;\nid;target;source\n"
+    '1;Sag\u2028hallo\x85da.;"Say ""hi"", Al."\n;;\n2;가.;Go.\n',
     "a.jsonl": '{"en": "Say \\"hi\\", Al.", "de": "Sag\u2028hallo\x85da."}\n{"de": "가.", "en": "Go."}\n',
 }
 
@@ -35,6 +37,7 @@ def test_only_a_line_feed_ends_a_line_and_empty_sides_drop_as_pairs(tmp_path):
     [
         ({"en": "a\nb\nc\n", "de": "x\ny\n"}, "en has 3 lines, but .*de has 2"),
         ({"en": "a\tx\nb y\n"}, "line 2: expected 2 columns"),
+        ({"en": "a\tx\rb\ty\r"}, "carriage returns"),
         ({"a.csv": "id,en,de\n1,a,x\n"}, "--columns"),
         ({"a.csv": "en,de\nHi, you,Hallo\n"}, "line 2.*quotes"),
         ({"en": "a\0\tb\0"}, "UTF-8"),

@@ -41,6 +41,8 @@ def read(paths: Iterable[Path]) -> Annotations:
 
 def _add(document: dict[str, Any], path: Path, found: Annotations) -> None:
     names = _by_id(document["categories"], f"{path}: category")
+    if nameless := [key for key, category in names.items() if category["name"] in (None, "")]:
+        raise InputError(f"{path}: category {nameless[0]} has no name.")
     records = {
         key: Record(
             path,
