@@ -1,7 +1,7 @@
 """RoI max pooling: the maximum of each bin of a box, on whole cells.
 
 Bins differ in size, but shapes must be fixed. So a table holds the maximum of every window whose
-sides are powers of two, and each bin is the union of four such windows, one in each corner.
+sides are powers of `TAPS`, and each bin is the union of `TAPS` × `TAPS` overlapping windows.
 
 Shapes: B images, R boxes, maps of H × W × C, h × w bins.
 """
@@ -18,6 +18,8 @@ from keras_rcnn_tx.backend import Tensor, take_rows
 from keras_rcnn_tx.ops.boxes import corners
 from keras_rcnn_tx.ops.graph import fused_op
 
+# More taps make the table smaller and the gathers more.
+TAPS = 4
 # The longest bin, in cells, where a graph is traced without the map's size.
 LONGEST_TRACED_BIN = 2048
 
@@ -48,9 +50,11 @@ def roi_pool(
 
 
 def _window_sides(cells: Tensor) -> list[int]:
-    """Return 1, 2, 4, ... until two windows of the last side span `cells`."""
-    longest = cells if isinstance(cells, int) else LONGEST_TRACED_BIN
-    return [2**power for power in range(max((longest - 1).bit_length(), 1))]
+    """Return the powers of `TAPS`, until so many windows of the last side span `cells`."""
+    sides = [1]
+    while sides[-1] * TAPS < (cells if isinstance(cells, int) else LONGEST_TRACED_BIN):
+        sides.append(sides[-1] * TAPS)
+    return sides
 
 
 def _window_maxima(features: Tensor, axis: int) -> Tensor:
@@ -58,13 +62,14 @@ def _window_maxima(features: Tensor, axis: int) -> Tensor:
     skipped = (slice(None),) * axis
     maxima = [features]
     for side in _window_sides(ops.shape(features)[axis])[:-1]:
-        first, second = (*skipped, slice(None, -side)), (*skipped, slice(side, None))
-        maxima.append(ops.maximum(maxima[-1][first], maxima[-1][second]))
+        reach = side * (TAPS - 1)
+        shifts = (slice(start, start - reach or None) for start in range(0, reach + 1, side))
+        maxima.append(functools.reduce(ops.maximum, (maxima[-1][(*skipped, s)] for s in shifts)))
     return ops.concatenate(maxima, axis=axis)
 
 
 def _windows(low: Tensor, high: Tensor, cells: Tensor, bins: int) -> tuple[list[Tensor], Tensor]:
-    """Return where in the table each bin's two windows lie, and whether it has any cells."""
+    """Return where in the table each bin's windows lie, and whether it has any cells."""
     span = ops.maximum(high - low + 1, 1.0)
     # XLA would multiply by a rounded 1 / bins, and an edge that should be whole would cross a cell.
     step = span / (ops.zeros_like(span) + bins + ops.minimum(span, 0.0))
@@ -78,4 +83,5 @@ def _windows(low: Tensor, high: Tensor, cells: Tensor, bins: int) -> tuple[list[
         side = ops.where(end - first >= longer, longer, side)
         section = ops.where(end - first >= longer, next_section, section)
     filled = end > first
-    return [ops.where(filled, section + at, 0) for at in (first, end - side)], filled
+    starts = (ops.minimum(first + tap * side, end - side) for tap in range(TAPS))
+    return [ops.where(filled, section + start, 0) for start in starts], filled

@@ -24,7 +24,7 @@ from keras_rcnn_tx.training.saving import check_writable
 FAMILIES = ("faster-rcnn", "detr")
 PRETRAINED_DETR = "facebook/detr-resnet-50"
 HELD_OUT_SHARE = 0.1
-NEW_MODEL_RATE, FINE_TUNING_RATE = 4e-4, 1e-4
+NEW_MODEL_RATE, FINE_TUNING_RATE = 4e-4, 1.5e-4
 
 
 def load_training_splits(
@@ -154,11 +154,13 @@ def _adapted(
     model = pretrained.with_classes(model, data.class_names, seed)
     if isinstance(model, DETR):
         model.auxiliary_losses = True  # Six times the signal, for little more time.
+        if budget.minutes and not backend.gpu():  # A few epochs are too few to overfit in.
+            model.dropout = 0.0
     model.category_ids = data.category_ids
     model.max_detections = max(model.max_detections, 2 * most)
-    largest = choose_image_size(data, budget, object_side=math.inf)
-    if image_size or model.image_size[0] > largest[0]:
-        model.image_size = Resize.of(image_size or largest).sides
+    # A size that the time affords stays, since the model has learned at it.
+    if image_size or model.image_size[0] > choose_image_size(data, budget, math.inf)[0]:
+        model.image_size = Resize.of(image_size or choose_image_size(data, budget)).sides
     return model
 
 

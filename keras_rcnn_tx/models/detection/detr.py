@@ -14,7 +14,7 @@ from keras import ops
 from keras_rcnn_tx import layers
 from keras_rcnn_tx.backend import Shape, Tensor
 from keras_rcnn_tx.models.backbones import load_backbone
-from keras_rcnn_tx.models.base import seeded
+from keras_rcnn_tx.models.base import named_layers, seeded
 from keras_rcnn_tx.models.detection import set_loss
 from keras_rcnn_tx.models.detection.detector import Detector, checked_class_names
 from keras_rcnn_tx.models.stacks import Decoder, Encoder
@@ -150,11 +150,22 @@ class DETR(Detector):
         self.encoder_layers = encoder_layers
         self.decoder_layers = decoder_layers
         self.queries = queries
-        self.dropout = dropout
         self.auxiliary_losses = auxiliary_losses
         self.norm_between_blocks = norm_between_blocks
         self.loss_functions = losses
         self.seed = seed
+
+    @property
+    def dropout(self) -> float:
+        """The rate in every Add & Norm. It can be changed."""
+        return self.encoder.block.add_norm.dropout
+
+    @dropout.setter
+    def dropout(self, rate: float) -> None:
+        for _, layer in named_layers(self):
+            if isinstance(layer, layers.AddNorm):
+                layer.dropout = layer.drop.rate = rate
+        self.forget_compiled_functions()
 
     def image_losses(
         self, images: Tensor, targets: dict[str, Tensor], training: bool | None
