@@ -39,6 +39,12 @@ def fastest_precision() -> str:
     return "mixed_bfloat16" if gains else "float32"
 
 
+def rough_flops() -> float:
+    """Return the useful arithmetic a second that a plan may count on. It only ranks model sizes."""
+    flops = 1e13 if backend.gpu() else 5e10 * min(cores(), 16)
+    return flops * (1.8 if backend.NAME == "tensorflow" and fastest_precision() != "float32" else 1)
+
+
 def unused_gpu_notice() -> str | None:
     """Return what to tell a user whose NVIDIA card is present but unused."""
     tool = shutil.which("nvidia-smi")

@@ -11,13 +11,16 @@ STARTED = time.monotonic()
 BACKENDS = ("tensorflow", "jax", "torch")
 
 
+def keras_home() -> Path:
+    return Path(os.environ.get("KERAS_HOME", "~/.keras")).expanduser()
+
+
 def choose_backend() -> None:
     """Name an installed backend in `KERAS_BACKEND`, if it is unset and Keras's own is missing."""
     if "keras" in sys.modules or os.environ.get("KERAS_BACKEND"):
         return
-    settings = Path(os.environ.get("KERAS_HOME", "~/.keras")).expanduser() / "keras.json"
     try:
-        default = json.loads(settings.read_bytes())["backend"]
+        default = json.loads((keras_home() / "keras.json").read_bytes())["backend"]
     except (OSError, ValueError, KeyError):
         default = BACKENDS[0]
     installed = next((name for name in (default, *BACKENDS) if find_spec(name)), None)

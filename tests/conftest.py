@@ -9,6 +9,13 @@ from keras_rcnn_tx.data.synthetic import draw_scenes, write_sentences
 from tests.small_models import SCENE, small_detector, small_transformer
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("KERAS_HOME", str(tmp_path_factory.mktemp("keras")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def real_data():
     folder = os.environ.get("KERAS_RCNN_TX_DATA")

@@ -1,5 +1,7 @@
 """Models that are small enough to train in a test."""
 
+import numpy as np
+
 import keras_rcnn_tx as krt
 from keras_rcnn_tx.data.synthetic import SHAPES
 from keras_rcnn_tx.models.base import seeded
@@ -37,3 +39,29 @@ def small_detr(class_names=SHAPES, **kwargs):
 def small_transformer(vocabulary=12, **kwargs):
     sizes = {"width": 32, "num_heads": 2, "ff_width": 64, "encoder_layers": 1, "decoder_layers": 1}
     return krt.models.Transformer(vocabulary, **{**sizes, "seed": 0, **kwargs})
+
+
+def near_boxes(scenes, count=48, seed=0):
+    """Proposals that need no search: boxes scattered around the objects, and anywhere."""
+    rng, proposals = np.random.default_rng(seed), []
+    for scene in scenes:
+        near = rng.choice(scene.boxes, count // 2) + rng.uniform(-4, 4, (count // 2, 4))
+        corners = rng.uniform(0, np.array(scene.size[::-1]) - 20, (count // 2, 2))
+        anywhere = np.hstack([corners, corners + rng.uniform(12, 28, corners.shape)])
+        proposals.append(np.vstack([near, anywhere]))
+    return scenes.with_proposals(proposals)
+
+
+def small_forerunner(kind, class_names=SHAPES, **kwargs):
+    layers = krt.layers
+    with seeded(0):
+        parts = {"backbone": krt.models.ResNet(10, strides=(4,), width=16)}
+        head = layers.BoxHead if kind is krt.models.FastRCNN else layers.SVMHead
+        parts["box_head"] = head(len(class_names), [64])
+        parts["region_assigner"] = krt.models.TargetAssigner(
+            layers.Matcher(), layers.BalancedSampler(16, 0.5)
+        )
+    if kind is krt.models.RCNN:
+        parts["warp_size"] = 16
+    search = krt.data.SelectiveSearch(48, side=80)
+    return kind(class_names, image_size=SCENE, proposer=search, seed=0, **{**parts, **kwargs})

@@ -13,7 +13,6 @@ from keras_rcnn_tx.cli.models import open_model
 from keras_rcnn_tx.models import Detector
 from keras_rcnn_tx.models.backbones import BACKBONES
 from keras_rcnn_tx.models.translation import transformer
-from keras_rcnn_tx.training import detection_plan
 
 PRECISIONS = ("float32", "mixed_bfloat16", "mixed_float16")
 
@@ -43,10 +42,12 @@ def parser(from_process_start: bool = True) -> argparse.ArgumentParser:
     add = command("train-detector", detection.train)
     add("data", metavar="DATA", help="a data set's folder or annotation file")
     _data_options(add, "default: train, or all that is neither val nor test")
-    _training_options(add, tuple(detection_plan.PRESETS))
+    _training_options(add, training.detection.PRESETS)
     add("--val", metavar="SPLIT_OR_DATA", help="default: the val split, or a tenth held out")
     add("--batch-size", type=_positive(int), metavar="IMAGES")
     add("--model", choices=training.detection.FAMILIES, dest="family")
+    add("--alternating", action="store_true", help="train a Faster R-CNN in the paper's four steps")
+    add("--tile", action=argparse.BooleanOptionalAction, help="default: if the objects need it")
     add("--backbone", choices=list(BACKBONES))
     add("--weights", help="the backbone's: imagenet (default), random, or a timm checkpoint")
     add("--image-size", type=_positive(int), nargs="+", metavar="PIXELS", help="SHORT [LONG]")
@@ -56,6 +57,7 @@ def parser(from_process_start: bool = True) -> argparse.ArgumentParser:
     _model_options(add)
     add("images", nargs="+", type=Path, metavar="IMAGE_OR_DIR")
     add("--min-score", type=float, default=0.5, metavar="X", help="default: 0.5")
+    _tile_option(add)
     add("--draw", type=Path, metavar="DIR", help="write pictures with the boxes here")
     _json_option(add)
 
@@ -85,6 +87,7 @@ def parser(from_process_start: bool = True) -> argparse.ArgumentParser:
     add("data", metavar="DATA", help="a data set, or source sentences, or a table of pairs")
     add("reference", metavar="REFERENCE", nargs="?", help="the translations of DATA")
     _data_options(add, "default: test, or else val, or else everything")
+    _tile_option(add)
     _corpus_options(add)
     _search_options(add)
     _json_option(add)
@@ -126,6 +129,14 @@ def _model_options(add: Callable[..., Any]) -> None:
     add("--precision", choices=PRECISIONS, help="default: chosen for the device")
 
 
+def _tile_option(add: Callable[..., Any]) -> None:
+    add(
+        "--tile",
+        action=argparse.BooleanOptionalAction,
+        help="look at large images in tiles, unshrunk; default: as the model was trained",
+    )
+
+
 def _data_options(add: Callable[..., Any], default_split: str) -> None:
     add("--split", metavar="S", help=default_split)
     add("--images", metavar="DIR", help="where the images are, if not near the annotations")
@@ -145,5 +156,6 @@ def _training_options(add: Callable[..., Any], presets: tuple[str, ...]) -> None
     add("--from", dest="start", metavar="MODEL", help="fine-tune this model")
     add("--lr", type=_positive(float), help="the peak learning rate")
     add("--seed", type=lambda text: abs(int(text)), default=0)
+    add("--accumulate", type=_positive(int), metavar="N", help="sum N batches in each update")
     add("--preset", choices=presets)
     add("--precision", choices=PRECISIONS, help="default: the fastest on the device")

@@ -49,20 +49,25 @@ def train(args: Namespace) -> None:
         source, split = (args.data, args.val) if is_split else (args.val, None)
         validation = load_detection(source, split, args.images, args.exif)
     say_problems(data.problems)
-    flips = {f"flip_{way}": args.flip in (way, "both") for way in ("horizontal", "vertical")}
+    flips: dict[str, Any] = {
+        f"flip_{way}": args.flip in (way, "both") for way in ("horizontal", "vertical")
+    }
     training.train_detector(
         data,
         validation,
         args.out,
         budget,
         model=model_to_train(args, Detector, "faster-rcnn"),
+        alternating=args.alternating,
         preset=args.preset,
         backbone=args.backbone,
         weights=None if args.weights == "random" else args.weights or "imagenet",
         image_size=args.image_size,
+        tiling=args.tile,
         batch_size=args.batch_size,
+        accumulate=args.accumulate,
         learning_rate=args.lr,
-        augmentation=Augmentation(**flips),
+        augmentation=Augmentation(**flips) if args.flip else None,
         precision=args.precision,
         seed=args.seed,
     )

@@ -4,8 +4,9 @@ from argparse import Namespace
 from typing import Any
 
 from keras_rcnn_tx import backend, devices, pretrained
+from keras_rcnn_tx.data import Tiling
 from keras_rcnn_tx.errors import InputError
-from keras_rcnn_tx.models import FasterRCNN
+from keras_rcnn_tx.models import Detector, RegionDetector
 
 
 def _of_kind(source: str, kind: type) -> Any:
@@ -33,6 +34,9 @@ def open_model(args: Namespace, kind: type = object) -> Any:
     """Return `args.model` in the precision that suits this device, if it is of the right `kind`."""
     model = _of_kind(args.model, kind)
     # Public checkpoints should give their published answers. On a CPU, only convolutions gain much.
-    gains = args.model.endswith(".keras") and (backend.gpu() or isinstance(model, FasterRCNN))
+    gains = args.model.endswith(".keras") and (backend.gpu() or isinstance(model, RegionDetector))
     model.set_precision(args.precision or (devices.fastest_precision() if gains else "float32"))
+    if isinstance(model, Detector) and (tile := getattr(args, "tile", None)) is not None:
+        side = max(model.image_size[0], 64)
+        model.tiling = (model.tiling or Tiling(side, side // 4)) if tile else None
     return model

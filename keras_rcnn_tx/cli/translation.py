@@ -37,6 +37,7 @@ def train(args: Namespace) -> None:
         preset=args.preset,
         vocab_size=args.vocab_size,
         batch_tokens=args.batch_size,
+        accumulate=args.accumulate,
         learning_rate=args.lr,
         bleu_tokenizer=args.bleu_tokenizer,
         precision=args.precision,

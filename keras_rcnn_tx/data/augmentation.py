@@ -1,10 +1,11 @@
 """Random changes to a training image that move its boxes with its pixels."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
 from PIL import Image
+
+from keras_rcnn_tx.data.overlap import areas
 
 #: An object that a crop leaves less of than this is ignored, as neither object nor background.
 LEAST_VISIBLE = 0.5
@@ -14,6 +15,7 @@ LEAST_VISIBLE = 0.5
 class Augmentation:
     """Zoom, stretch, crop, brightness and contrast, each drawn within the given factor or share.
 
+    `zoom` may also be (least, most). With `repeat_rare`, images of rare classes come more often.
     Mirroring is off unless you ask for it: it turns a left arrow into a right one and a "b" into
     a "d", and nothing in a data set says whether that matters. Hue is left alone for like reasons.
 
@@ -24,12 +26,13 @@ class Augmentation:
     ((40, 80, 3), [[0.0, 0.0, 20.0, 20.0]])
     """
 
-    zoom: float = 1.35
+    zoom: float | tuple[float, float] = 1.35
     stretch: float = 1.1
     shift: float = 0.1
     light: float = 1.25
     flip_horizontal: bool = False
     flip_vertical: bool = False
+    repeat_rare: bool = True
 
     def __call__(
         self,
@@ -41,8 +44,9 @@ class Augmentation:
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return pixels of about `size` that fit `canvas`, their boxes, and each box's visible share."""
 
-        def factor(limit: float) -> float:
-            return math.exp(rng.uniform(-1, 1) * math.log(limit))
+        def factor(limit: float | tuple[float, float]) -> float:
+            least, most = limit if isinstance(limit, tuple) else (1 / limit, limit)
+            return least * (most / least) ** rng.random()
 
         # From here on, pairs are (x, y).
         whole = (
@@ -59,7 +63,7 @@ class Augmentation:
 
         moved = boxes * np.tile(scale, 2) - np.tile(origin, 2)
         boxes = moved.clip(0, np.tile(window, 2))
-        visible = np.prod((boxes[:, 2:] - boxes[:, :2]) / (moved[:, 2:] - moved[:, :2]), axis=1)
+        visible = areas(boxes) / np.maximum(areas(moved), 1e-9)
         for axis, allowed in enumerate((self.flip_horizontal, self.flip_vertical)):
             if allowed and rng.random() < 0.5:
                 pixels = np.flip(pixels, 1 - axis)

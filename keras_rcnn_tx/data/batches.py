@@ -46,13 +46,17 @@ class Batches(keras.utils.PyDataset):
         for shape, size, indices in self.buckets:
             order = np.asarray(indices)
             if self.training:
-                order = np.resize(rng.permutation(order), len(order) + -len(order) % size)
+                order = np.resize(self.shuffled(order, rng), len(order) + -len(order) % size)
             plan += [Group(shape, size, order[i : i + size]) for i in range(0, len(order), size)]
-        self.plan = [plan[i] for i in rng.permutation(len(plan))] if self.training else plan
+        mixed = self.training and len(self.buckets) > 1
+        self.plan = [plan[i] for i in rng.permutation(len(plan))] if mixed else plan
         self.epoch = epoch
 
+    def shuffled(self, indices: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return rng.permutation(indices)
+
     def on_epoch_end(self) -> None:
-        self.start_epoch(self.epoch + 1)
+        self.start_epoch(self.epoch + self.training)
 
     @property
     def uniform(self) -> bool:
@@ -61,6 +65,10 @@ class Batches(keras.utils.PyDataset):
 
     def describe(self, index: int) -> list[str]:
         """Return where the examples of a batch came from."""
+        raise NotImplementedError
+
+    def contents(self) -> Iterator[Any]:
+        """Yield arrays and plain values that tell these examples from any others."""
         raise NotImplementedError
 
     def __len__(self) -> int:

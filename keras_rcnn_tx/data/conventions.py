@@ -1,6 +1,7 @@
 """Checks that arrays follow the conventions, made before a graph turns a slip into nonsense."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -54,3 +55,19 @@ def check_targets(targets: Mapping[str, np.ndarray], shape: tuple[int, ...], cla
         raise InputError(
             "Boxes are in pixels, but these lie in 0..1. Multiply by the image's size."
         )
+
+
+def checked_proposals(proposals: Any) -> np.ndarray:
+    """Return one image's proposals as float32 [R, 4], or refuse them."""
+    boxes = np.asarray(proposals, "float32")
+    boxes = boxes if boxes.size else boxes.reshape(0, 4)
+    if boxes.ndim != 2 or boxes.shape[1] != 4:
+        raise InputError(f"An image's proposals must have the shape [R, 4], not {boxes.shape}.")
+    if (wrong := ~(np.isfinite(boxes).all(1) & (boxes[:, 2:] >= boxes[:, :2]).all(1))).any():
+        raise InputError(
+            f"The proposal {boxes[wrong][0].tolist()} ends before it begins. Proposals are left, "
+            "top, right, bottom, not corner and size."
+        )
+    if 0 < boxes.max(initial=0) <= 1:
+        raise InputError("Proposals are in pixels, but these lie in 0..1.")
+    return boxes

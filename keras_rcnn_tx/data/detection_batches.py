@@ -2,7 +2,11 @@
 
 import collections
 import functools
+import threading
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -10,18 +14,22 @@ from PIL import Image
 from keras_rcnn_tx.console import say
 from keras_rcnn_tx.data.augmentation import LEAST_VISIBLE, Augmentation
 from keras_rcnn_tx.data.batches import Batches
-from keras_rcnn_tx.data.detection_data import DetectionData
+from keras_rcnn_tx.data.detection_data import DetectionData, Sample
 from keras_rcnn_tx.data.images import Resize, Size, pad_images, read_image, round_up
+from keras_rcnn_tx.data.overlap import areas
 from keras_rcnn_tx.errors import InputError
 
 CACHE_BYTES = 2 << 30
+#: A class is rare if it is in fewer images than this share of the commonest one's.
+RARE_SHARE, MOST_REPEATS = 0.5, 8
 
 
 class DetectionBatches(Batches):
     """`(images, {"boxes", "labels", "ignore"})` for `fit`. Made by a detector's `batches`.
 
-    With an `augmentation`, batches are shuffled and all full, and upright and wide images each
-    have one canvas, so that a run compiles at most two shapes.
+    With an `augmentation`, batches are shuffled and all full, images of rare classes come more
+    often, and upright and wide images each have one canvas, so that a run compiles at most two
+    shapes. With a number of `proposals`, the inputs are `{"images", "proposals"}`.
     """
 
     def __init__(
@@ -31,84 +39,145 @@ class DetectionBatches(Batches):
         batch_size: int,
         augmentation: Augmentation | None = None,
         seed: int | None = None,
+        proposals: int | None = None,
     ) -> None:
         self.data = data
         self.resize = resize
         self.augmentation = augmentation
+        self.proposals = proposals
         self.max_boxes = max([1, *(len(sample.labels) for sample in data)])
-        sizes = [resize.size(sample.size) for sample in data]
-        canvases = _training_canvases(sizes) if augmentation else map(resize.canvas, sizes)
+        self._cache = _ImageCache()
+        self._unreadable: set[int] = set()
         groups = collections.defaultdict(list)
-        for index, canvas in enumerate(canvases):
-            groups[canvas].append(index)
+        for index, (canvas, visits) in enumerate(
+            zip(self._canvases(), self._visits(), strict=True)
+        ):
+            groups[canvas] += [index] * visits
         buckets = [(canvas, batch_size, indices) for canvas, indices in groups.items()]
         super().__init__(buckets, training=augmentation is not None, seed=seed)
-        # Pillow keeps four bytes a pixel, and cached images are up to twice the resized side.
-        self._cached = CACHE_BYTES // (16 * resize.short * resize.long)
-        self._cache: dict[int, Image.Image] = {}
-        self._unreadable: set[int] = set()
 
-    def __getitem__(self, index: int) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    def __getitem__(self, index: int) -> tuple[Any, dict[str, np.ndarray]]:
         canvas, _, indices = self.plan[index]
         seeds = [(self.seed, self.epoch, index, row) for row in range(len(indices))]
         examples = list(_pool().map(functools.partial(self._example, canvas), indices, seeds))
-        shape = (len(indices), self.max_boxes)
-        targets = {
-            "boxes": np.zeros((*shape, 4), "float32"),
-            "labels": np.full(shape, -1, "int32"),
-            "ignore": np.zeros(shape, bool),
+        inputs: Any = pad_images([example.image for example in examples], canvas)
+        if self.proposals:
+            proposals = pad_rows([example.proposals for example in examples], self.proposals)
+            inputs = {"images": inputs, "proposals": proposals}
+        columns = [
+            {"boxes": x.boxes, "labels": x.labels, "ignore": x.ignore, **(x.extras or {})}
+            for x in examples
+        ]
+        return inputs, {
+            key: pad_rows([c[key] for c in columns], self.max_boxes, -1 if key == "labels" else 0)
+            for key in columns[0]
         }
-        for row, (_, *values) in enumerate(examples):
-            for padded, value in zip(targets.values(), values, strict=True):
-                padded[row, : len(value)] = value
-        return pad_images([pixels for pixels, *_ in examples], canvas), targets
 
     def describe(self, index: int) -> list[str]:
         images = ((i, self.data[i].image) for i in self.plan[index].indices)
         return [f"image {i}" if isinstance(x, np.ndarray) else str(x) for i, x in images]
 
-    def _example(self, canvas: Size, index: int, seed: tuple[int, ...]) -> tuple[np.ndarray, ...]:
-        sample = self.data[index]
-        size = self.resize.size(sample.size)
+    def contents(self) -> Iterator[Any]:
+        for sample in self.data:
+            image = sample.image
+            yield image if isinstance(image, np.ndarray) else (image.name, image.stat().st_size)
+            yield from (sample.boxes, sample.labels, sample.ignore, sample.proposals)
+
+    def _canvases(self) -> list[Size]:
+        sizes = [self.resize.size(sample.size) for sample in self.data]
         if self.augmentation is None:
-            boxes = sample.boxes * np.tile(np.divide(size, sample.size)[::-1], 2)
-            return self.resize(read_image(sample.image)), boxes, sample.labels, sample.ignore
+            return [self.resize.canvas(size) for size in sizes]
+        # Where crops are allowed, a canvas need only hold most images of its orientation.
+        percentile, canvases = 80 if self.augmentation.shift else 100, {}
+        for upright in {height > width for height, width in sizes}:
+            alike = [size for size in sizes if (size[0] > size[1]) == upright]
+            height, width = np.percentile(alike, percentile, axis=0)
+            canvases[upright] = round_up(height), round_up(width)
+        return [canvases[height > width] for height, width in sizes]
+
+    def _visits(self) -> list[int]:
+        """Return how often an epoch shows each image: LVIS's repeat factors (Gupta et al., 2019)."""
+        if self.augmentation is None or not self.augmentation.repeat_rare:
+            return [1] * len(self.data)
+        shown = [set(sample.labels[~sample.ignore].tolist()) for sample in self.data]
+        images = collections.Counter(label for labels in shown for label in labels)
+        enough = RARE_SHARE * max(images.values(), default=1)
+        factors = {k: min(round((enough / n) ** 0.5), MOST_REPEATS) for k, n in images.items()}
+        return [max([1, *(factors[label] for label in labels)]) for labels in shown]
+
+    def _example(self, canvas: Size, index: int, seed: tuple[int, ...]) -> Any:
+        """Return the sample as the model meets it: its image is pixels, and its boxes lie on them."""
+        rng = np.random.default_rng(seed)
         try:
-            image = self._decoded(index, size)
-        except (
-            InputError
-        ) as error:  # Only decoding shows a cut-off file, and it must not end a run.
+            image, sample, size = self._view(index, rng)
+        except InputError as error:
+            if self.augmentation is None:
+                raise
+            # Only decoding shows a cut-off file, and it must not end a run.
             if index not in self._unreadable:
                 say(f"note: {error}. A blank image stands in for it.")
             self._unreadable.add(index)
-            return np.zeros((*canvas, 3)), sample.boxes[:0], sample.labels[:0], sample.ignore[:0]
-        boxes = sample.boxes * np.tile(np.divide(image.size, sample.size[::-1]), 2)
-        rng = np.random.default_rng(seed)
-        pixels, boxes, visible = self.augmentation(image, boxes, size, canvas, rng)
-        kept, ignore = visible > 1e-3, sample.ignore | (visible < LEAST_VISIBLE)
-        return pixels, boxes[kept], sample.labels[kept], ignore[kept]
+            return replace(self.data[index].keeping(slice(0)), image=np.zeros((*canvas, 3)))
+        count = len(sample.labels)
+        boxes = np.vstack([sample.boxes, *([sample.proposals] if self.proposals else [])])
+        if self.augmentation is None:
+            pixels = self.resize(image) if size != image.size[::-1] else np.asarray(image)
+            whole = boxes * np.tile(np.divide(size, sample.size)[::-1], 2)
+            boxes = whole.clip(0, np.tile(size[::-1], 2))
+            visible = areas(boxes) / np.maximum(areas(whole), 1e-9)
+        else:
+            boxes = boxes * np.tile(np.divide(image.size, sample.size[::-1]), 2)
+            pixels, boxes, visible = self.augmentation(image, boxes, size, canvas, rng)
+        ignore = sample.ignore | (visible[:count] < LEAST_VISIBLE)
+        moved = replace(
+            sample, image=pixels, boxes=boxes[:count], ignore=ignore, proposals=boxes[count:]
+        )
+        return moved.keeping(visible[:count] > 1e-3)
 
-    def _decoded(self, index: int, size: Size) -> Image.Image:
-        if index in self._cache:
-            return self._cache[index]
-        image = read_image(self.data[index].image)
-        if image.height > 2 * size[0]:
-            image = image.resize((2 * size[1], 2 * size[0]), Image.Resampling.BILINEAR)
-        if index < self._cached:
-            self._cache[index] = image
+    def _view(self, index: int, rng: np.random.Generator) -> tuple[Image.Image, Sample, Size]:
+        """Return an image, its labels, and the size that it should have before augmentation."""
+        sample = self.data[index]
+        size = self.resize.size(sample.size)
+        if self.augmentation is None:
+            return read_image(sample.image), sample, size
+        return self._cache.image(sample, 2 * size[0] / sample.size[0]), sample, size
+
+
+class _ImageCache:
+    """Decoded images, of which the least recently used make room."""
+
+    def __init__(self) -> None:
+        self._images: dict[Sample, Image.Image] = {}
+        self._bytes = 0
+        self._lock = threading.Lock()
+
+    def image(self, sample: Sample, scale: float) -> Image.Image:
+        """Return the sample's image, shrunk by `scale` if that is below 1."""
+        image = self._images.get(sample)
+        if image is None:
+            image = read_image(sample.image)
+            if scale < 1:
+                size = [max(round(side * scale), 1) for side in image.size]
+                image = image.resize(size, Image.Resampling.BILINEAR)
+        with self._lock:
+            if self._images.pop(sample, None) is None:
+                self._bytes += 4 * image.width * image.height  # Pillow keeps four bytes a pixel.
+            self._images[sample] = image
+            while self._bytes > CACHE_BYTES:
+                oldest = self._images.pop(next(iter(self._images)))
+                self._bytes -= 4 * oldest.width * oldest.height
         return image
+
+
+def pad_rows(arrays: Sequence[np.ndarray], count: int, filler: int = 0) -> np.ndarray:
+    """Return `arrays` as one [B, count, ...] of 32-bit numbers, each cut or filled to `count`."""
+    kind = {"f": "float32", "b": "bool"}.get(arrays[0].dtype.kind, "int32")
+    batch = np.full((len(arrays), count, *arrays[0].shape[1:]), filler, kind)
+    for row, array in zip(batch, arrays, strict=True):
+        row[: len(array)] = array[:count]
+    return batch
 
 
 @functools.cache
 def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor()
-
-
-def _training_canvases(sizes: list[Size]) -> list[Size]:
-    """Return for each size a canvas that holds most images of its orientation; crops fit the rest."""
-    canvases = {}
-    for upright in {height > width for height, width in sizes}:
-        alike = [size for size in sizes if (size[0] > size[1]) == upright]
-        height, width = np.percentile(alike, 80, axis=0)
-        canvases[upright] = round_up(height), round_up(width)
-    return [canvases[height > width] for height, width in sizes]

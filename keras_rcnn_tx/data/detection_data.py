@@ -2,7 +2,7 @@
 
 import collections
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from keras_rcnn_tx.data.conventions import checked_proposals
 from keras_rcnn_tx.data.images import read_image
 from keras_rcnn_tx.errors import InputError, listing
 
@@ -27,6 +28,22 @@ class Sample:
     areas: np.ndarray | None = None  # [M]: where the file records them, for COCO's size classes
     splits: frozenset[str] = frozenset()
     image_id: int | str | None = None
+    proposals: np.ndarray | None = None  # [R, 4], for the models that take them
+    extras: Mapping[str, np.ndarray] | None = None  # further targets, each [M, ...]
+
+    @classmethod
+    def unlabelled(cls, image: Any) -> "Sample":
+        nothing = np.zeros(0, "int32")
+        return cls(image, (0, 0), np.zeros((0, 4), "float32"), nothing, nothing > 0)
+
+    def keeping(self, rows: Any) -> "Sample":
+        """Return this image with only those boxes that `rows` indexes."""
+        columns = {
+            name: getattr(self, name) for name in ("boxes", "labels", "ignore", "crowd", "areas")
+        }
+        kept = {name: column[rows] for name, column in columns.items() if column is not None}
+        extras = self.extras and {name: column[rows] for name, column in self.extras.items()}
+        return replace(self, **kept, extras=extras)
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,8 +78,47 @@ class DetectionData:
         counts = collections.Counter(label for sample in self for label in sample.labels.tolist())
         return {name: counts[label] for label, name in enumerate(self.class_names)}
 
+    @property
+    def has_objects(self) -> bool:
+        return any((~sample.ignore).any() for sample in self)
+
+    def object_sides(self, scales: Any = 1) -> tuple[np.ndarray, np.ndarray]:
+        """Return the (width, height) [N, 2] and the labels [N] of all objects, with a scale an image."""
+        counts = [len(sample.labels) for sample in self]
+        boxes, labels, ignore = (
+            np.concatenate([getattr(s, name) for s in self])
+            for name in ("boxes", "labels", "ignore")
+        )
+        factors = np.repeat(np.broadcast_to(scales, len(self)), counts)[:, None]
+        return ((boxes[:, 2:] - boxes[:, :2]) * factors)[~ignore], labels[~ignore]
+
     def subset(self, samples: Iterable[Sample]) -> "DetectionData":
         return replace(self, samples=list(samples))
+
+    def with_proposals(self, proposals: Sequence[Any]) -> "DetectionData":
+        """Return the same data with boxes [R, 4] for each image, in place of selective search's."""
+        pairs = self._beside(proposals, "proposals")
+        return self.subset(replace(s, proposals=checked_proposals(boxes)) for s, boxes in pairs)
+
+    def with_target(self, name: str, values: Sequence[Any]) -> "DetectionData":
+        """Return the same data with a further target [M, ...] for each image's M boxes."""
+        for number, (sample, value) in enumerate(self._beside(values, name)):
+            if len(value) != len(sample.labels):
+                raise InputError(
+                    f"Image {number} has {len(sample.labels)} boxes, but {len(value)} of '{name}'."
+                )
+        # An image without boxes cannot show the target's type and shape, so all are joined first.
+        joined = np.concatenate([value for value in values if len(value)] or [np.zeros(0)])
+        columns = np.split(joined, np.cumsum([len(value) for value in values])[:-1])
+        return self.subset(
+            replace(sample, extras={**(sample.extras or {}), name: column})
+            for sample, column in zip(self, columns, strict=True)
+        )
+
+    def _beside(self, values: Sequence[Any], name: str) -> Iterator[tuple[Sample, Any]]:
+        if len(values) != len(self):
+            raise InputError(f"There are {len(self)} images, but {name} for {len(values)}.")
+        return zip(self, values, strict=True)
 
     def readable(
         self, progress: Callable[[Iterable[Any]], Iterable[Any]] = iter
@@ -93,6 +149,16 @@ class DetectionData:
                 spare.update({label: spare[label] - 1 for label in labels})
         rest = self.subset(sample for index, sample in enumerate(self) if index not in held)
         return rest, self.subset(self[index] for index in sorted(held))
+
+    def classes_in_turn(self, seed: int = 0) -> "DetectionData":
+        """Return the images shuffled so that any first part of them shows the classes evenly."""
+        seen: collections.Counter[int] = collections.Counter()
+        turns = []
+        for index in np.random.default_rng(seed).permutation(len(self)).tolist():
+            labels = set(self[index].labels.tolist()) or {-1}
+            seen.update(labels)
+            turns.append((min(seen[label] for label in labels), len(turns), index))
+        return self.subset(self[index] for *_, index in sorted(turns))
 
     def with_classes(self, class_names: Sequence[str]) -> "DetectionData":
         """Return the same data with labels that count through `class_names`, matched by name."""

@@ -1,6 +1,8 @@
 """What a detector found in one image."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +21,21 @@ class Detections:
     scores: np.ndarray  # [N]
     class_names: tuple[str, ...] = field(repr=False)
     image_size: tuple[int, int]  # height, width
+    extras: dict[str, np.ndarray] = field(default_factory=dict, repr=False)  # a branch's [N, ...]
+
+    @classmethod
+    def joined(cls, parts: Sequence["Detections"]) -> "Detections":
+        """Return one image's `parts`, one after another."""
+        names = ("boxes", "labels", "scores")
+        columns = {name: np.concatenate([getattr(p, name) for p in parts]) for name in names}
+        extras = {key: np.concatenate([p.extras[key] for p in parts]) for key in parts[0].extras}
+        return replace(parts[0], **columns, extras=extras)
+
+    def keeping(self, rows: Any) -> "Detections":
+        """Return those of the detections that `rows` indexes."""
+        extras = {name: column[rows] for name, column in self.extras.items()}
+        columns = {name: getattr(self, name)[rows] for name in ("boxes", "labels", "scores")}
+        return replace(self, **columns, extras=extras)
 
     @property
     def names(self) -> list[str]:

@@ -23,6 +23,10 @@ SUFFIXES = {".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".png", ".ppm", ".tif", ".
 _UNREADABLE = (OSError, SyntaxError, ValueError, Image.DecompressionBombError)
 
 
+class UnreadableImage(InputError):
+    """A file is missing, cut short, too large, or no image."""
+
+
 def read_image(source: ImageSource) -> Image.Image:
     """Return a file, an array or a Pillow image as 8-bit RGB, turned as its EXIF tag says."""
     if isinstance(source, Image.Image):
@@ -51,11 +55,15 @@ def read_header(path: Path) -> tuple[Size, int]:
 
 
 def _unreadable(path: Any, error: Exception) -> InputError:
-    return InputError(f"Cannot read the image {path}: {getattr(error, 'strerror', None) or error}")
+    return UnreadableImage(
+        f"Cannot read the image {path}: {getattr(error, 'strerror', None) or error}"
+    )
 
 
 def _plain(image: Image.Image) -> Image.Image:
-    image = ImageOps.exif_transpose(image)
+    image.load()
+    if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:  # It would copy an upright one.
+        image = ImageOps.exif_transpose(image)
     if image.mode.startswith("I"):  # 16 bits, which `convert` would clip to white
         image = Image.fromarray(np.rint(np.asarray(image) / 257).clip(0, 255).astype("uint8"))
     elif image.mode == "F":

@@ -1,6 +1,6 @@
 """Pairs of token ids as padded batches of about equal token count, in a few length buckets."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -59,6 +59,9 @@ class TranslationBatches(Batches):
     @property
     def target_tokens(self) -> int:
         return int(self.sides[1].lengths[self.kept].sum())
+
+    def contents(self) -> Iterator[np.ndarray]:
+        return (array for side in self.sides for array in side)
 
     def describe(self, index: int) -> list[str]:
         return [f"{self.texts[i]!r:.40}" for i in self.plan[index].indices]

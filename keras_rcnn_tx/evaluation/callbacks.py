@@ -25,20 +25,22 @@ class ScoreCallback(keras.callbacks.Callback):
 class DetectionScore(ScoreCallback):
     """Logs `val_ap`, `val_ap50` and `val_voc_ap` on a `DetectionData`, or on batches.
 
+    With `eleven_point`, VOC 2007's `val_voc07_ap` replaces the last, and is the one to monitor.
+
     >>> from keras_rcnn_tx.data.synthetic import draw_scenes
     >>> score = DetectionScore(draw_scenes(4))
     >>> callbacks = [score, keras.callbacks.EarlyStopping(score.monitor, mode="max")]
     """
 
-    monitor = "val_ap"
-
-    def __init__(self, data: Any) -> None:
+    def __init__(self, data: Any, eleven_point: bool = False) -> None:
         super().__init__()
         self.data = data
+        self.names = ("ap", "ap50", "voc07_ap" if eleven_point else "voc_ap")
+        self.monitor = "val_voc07_ap" if eleven_point else "val_ap"
 
     def scores(self) -> dict[str, float]:
         scores = evaluate_detector(self.model, self.data)
-        return {f"val_{name}": scores[name] for name in ("ap", "ap50", "voc_ap")}
+        return {f"val_{name}": scores[name] for name in self.names}
 
 
 class TranslationScore(ScoreCallback):

@@ -28,12 +28,12 @@ def evaluate_detector(
     if isinstance(data, DetectionBatches):
         data = data.data
     if isinstance(data, DetectionData):
-        found = list(progress(model.stream((sample.image for sample in data), min_score=0)))
+        found = list(progress(model.stream(data, min_score=0)))
         return score_detections(found, data, min_score)
     found, truth = [], []
     for batch in progress(data):
         samples = list(_unbatched(*keras.tree.map_structure(to_numpy, batch[:2])))
-        found += model.detect([sample.image for sample in samples], min_score=0)
+        found += model.detect(samples, min_score=0)
         truth += [replace(sample, image=np.empty(0)) for sample in samples]
     return score_detections(found, DetectionData(truth, list(model.class_names)), min_score)
 
@@ -106,13 +106,17 @@ def _renumbered(found: Detections, numbers: dict[str, int]) -> Detections:
     )
 
 
-def _unbatched(images: np.ndarray, targets: dict[str, np.ndarray]) -> Iterator[Sample]:
+def _unbatched(inputs: Any, targets: dict[str, np.ndarray]) -> Iterator[Sample]:
     ignore = targets.get("ignore", np.zeros_like(targets["labels"])).astype(bool)
-    for pixels, boxes, labels, skip in zip(
-        images, targets["boxes"], targets["labels"], ignore, strict=True
-    ):
+    inputs = inputs if isinstance(inputs, dict) else {"images": inputs}
+    for row, pixels in enumerate(inputs["images"]):
         height, width = int((pixels[:, 0, 0] > -1).sum()), int((pixels[0, :, 0] > -1).sum())
-        real = labels >= 0
+        labels = targets["labels"][row]
         yield Sample(
-            pixels[:height, :width], (height, width), boxes[real], labels[real], skip[real]
-        )
+            pixels[:height, :width],
+            (height, width),
+            targets["boxes"][row],
+            labels,
+            ignore[row],
+            proposals=inputs["proposals"][row] if "proposals" in inputs else None,
+        ).keeping(labels >= 0)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from keras_rcnn_tx.data import Detections, Sample
+from keras_rcnn_tx.data.overlap import areas, overlaps, shared_areas
 
 
 class Ranking(NamedTuple):
@@ -44,20 +45,19 @@ def rankings(found: Sequence[Detections], truth: Sequence[Sample], classes: int)
 def _judge(found: Detections, truth: Sample) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return the labels and scores of the detections that count, and which of them are hits."""
     order = np.argsort(-found.scores, kind="stable")
-    boxes, labels, scores = found.boxes[order, None], found.labels[order], found.scores[order]
+    boxes, labels, scores = found.boxes[order], found.labels[order], found.scores[order]
     if not len(truth.labels):
         return labels, scores, np.zeros(len(labels), bool)
-    sides = np.minimum(boxes, truth.boxes)[..., 2:] - np.maximum(boxes, truth.boxes)[..., :2]
-    shared = sides.clip(0).prod(-1)
-    own, theirs = ((b[..., 2:] - b[..., :2]).prod(-1) for b in (boxes, truth.boxes))
-    shared = np.where(labels[:, None] == truth.labels, shared, 0)
+    alike = labels[:, None] == truth.labels
     crowd = np.zeros_like(truth.ignore) if truth.crowd is None else truth.crowd
-    overlap = np.where(crowd, 0, shared / (own + theirs - shared))
+    overlap = np.where(alike & ~crowd, overlaps(boxes, truth.boxes), 0)
 
     nearest, close = overlap.argmax(1), overlap.max(1) >= 0.5
     hits = np.zeros(len(labels), bool)
     claims = np.flatnonzero(close)
     hits[claims[np.unique(nearest[claims], return_index=True)[1]]] = True
-    in_crowd = (crowd & (shared >= own / 2)).any(1)
+    in_crowd = (
+        alike & crowd & (shared_areas(boxes, truth.boxes) >= areas(boxes)[:, None] / 2)
+    ).any(1)
     counted = ~(close & truth.ignore[nearest]) & (hits | ~in_crowd)
     return labels[counted], scores[counted], hits[counted]

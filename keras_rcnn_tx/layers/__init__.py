@@ -19,3 +19,6 @@ from keras_rcnn_tx.layers.positions import PositionalEncoding, RelativePositionB
 from keras_rcnn_tx.layers.roi import RoIAlign, RoIPooling
 from keras_rcnn_tx.layers.rpn import RPN
 from keras_rcnn_tx.layers.sampling import BalancedSampler, Matcher
+from keras_rcnn_tx.layers.spatial_pyramid import SpatialPyramidPooling
+from keras_rcnn_tx.layers.svm_head import SVMHead
+from keras_rcnn_tx.layers.warp import RegionWarp

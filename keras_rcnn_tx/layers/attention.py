@@ -84,6 +84,7 @@ class MultiHeadAttention(Layer):
         bias: Tensor | None = None,
         cache: Cache | None = None,
         cache_index: Tensor | None = None,
+        token_positions: Tensor | None = None,
         return_attention_scores: bool = False,
         training: bool | None = None,
     ) -> Any:
@@ -95,10 +96,14 @@ class MultiHeadAttention(Layer):
 
         With a `cache` from `empty_cache`, the new keys and values are written at `cache_index`,
         and queries see the cache up to the last of them. A `cache` from `keys_and_values`, with
-        no index, stands in for `key` and `value`.
+        no index, stands in for `key` and `value`. In self-attention, `token_positions` [T] go to
+        `place`.
         """
+        queries = self._split(self.to_query(query))
         if cache is None or cache_index is not None:
             keys, values = self.keys_and_values(value, key)
+            if token_positions is not None:
+                queries, keys = (self.place(heads, token_positions) for heads in (queries, keys))
         else:
             keys, values = cache
         masks = []
@@ -117,7 +122,6 @@ class MultiHeadAttention(Layer):
             masks.append(causal_mask(ops.shape(query)[-2], ops.shape(keys)[-2], offset))
         mask = functools.reduce(ops.logical_and, masks) if masks else None
 
-        queries = self._split(self.to_query(query))
         if return_attention_scores or (training and self.dropout) or self._record:
             weights = attention_weights(queries, keys, mask, bias, self.scale)
             if self._record:
@@ -134,6 +138,10 @@ class MultiHeadAttention(Layer):
         extras = [weights] if return_attention_scores else []
         extras += [(keys, values)] if cache is not None else []
         return (outputs, *extras) if extras else outputs
+
+    def place(self, heads: Tensor, positions: Tensor) -> Tensor:
+        """Return queries or keys [B, H, T, d] as they are. Override it to encode their positions."""
+        return heads
 
     @contextlib.contextmanager
     def recording(self) -> Iterator[list[Tensor]]:

@@ -44,6 +44,9 @@ class _Block(Layer):
     def _attend_to_self(self, inputs: Tensor, positions: Tensor | None, **options: Any) -> Any:
         values = self.add_norm.before(inputs)
         placed = _placed(values, positions)
+        if options.get("token_positions") is None:
+            start = 0 if options.get("cache_index") is None else options["cache_index"]
+            options["token_positions"] = ops.arange(ops.shape(inputs)[-2], dtype="int32") + start
         return self.attention(placed, values, placed, **options)
 
     def _feed_forward(self, inputs: Tensor) -> Tensor:
@@ -120,6 +123,7 @@ class DecoderBlock(_Block):
         bias: Tensor | None = None,
         cache: tuple[Cache, Cache] | None = None,
         cache_index: Tensor | None = None,
+        token_positions: Tensor | None = None,
     ) -> Any:
         own, remembered = cache or (None, None)
         update = self._attend_to_self(
@@ -131,6 +135,7 @@ class DecoderBlock(_Block):
             bias=bias,
             cache=own,
             cache_index=cache_index,
+            token_positions=token_positions,
         )
         if cache:
             update, own = update

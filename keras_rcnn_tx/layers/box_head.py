@@ -12,6 +12,7 @@ from keras import ops
 
 from keras_rcnn_tx.backend import Shape, Tensor
 from keras_rcnn_tx.layers.conv_block import ConvBlock
+from keras_rcnn_tx.layers.dropout import new_dropout
 from keras_rcnn_tx.layers.linear import Linear
 from keras_rcnn_tx.serialization import Layer, register
 
@@ -35,6 +36,7 @@ class BoxHead(Layer):
         units: Sequence[int] = (1024, 1024),
         conv_channels: Sequence[int] = (),
         shared_boxes: bool = False,
+        dropout: float = 0.0,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -42,7 +44,9 @@ class BoxHead(Layer):
         self.units = tuple(units)
         self.conv_channels = tuple(conv_channels)
         self.shared_boxes = shared_boxes
+        self.dropout = dropout
         dtype = self.dtype_policy
+        self.drop = new_dropout(dropout, dtype=dtype)
         self.convolutions = [
             ConvBlock(n, 3, activation="relu", use_norm=True, name=f"conv_{i}", dtype=dtype)
             for i, n in enumerate(conv_channels)
@@ -62,18 +66,25 @@ class BoxHead(Layer):
             layer.build(shape)
             shape = layer.compute_output_shape(shape)
         self.classifier.build(shape)
-        self.regressor.build(shape)
+        if not self.regressor.built:
+            self.regressor.build(shape)
 
     def call(self, regions: Tensor) -> tuple[Tensor, Tensor]:
+        _, hidden = self.features(regions)
+        shape = (*ops.shape(hidden)[:2], self.regressor.units // 4, 4)
+        deltas = ops.reshape(self.regressor(hidden), shape)
+        return ops.cast(self.classifier(hidden), "float32"), ops.cast(deltas, "float32")
+
+    def features(self, regions: Tensor) -> tuple[Tensor, Tensor]:
+        """Return each region's features [B, R, ·] before the `Linear` layers, and after them."""
         batch, count, *grid = ops.shape(regions)
         x = ops.reshape(regions, (batch * count, *grid))
         for block in self.convolutions:
             x = block(x)
-        x = ops.reshape(x, (batch, count, math.prod(x.shape[1:])))
+        x = flat = ops.reshape(x, (batch, count, math.prod(x.shape[1:])))
         for layer in self.hidden:
-            x = ops.relu(layer(x))
-        deltas = ops.reshape(self.regressor(x), (batch, count, self.regressor.units // 4, 4))
-        return ops.cast(self.classifier(x), "float32"), ops.cast(deltas, "float32")
+            x = self.drop(ops.relu(layer(x)))
+        return flat, x
 
     def compute_output_spec(self, regions: Tensor) -> tuple[Tensor, Tensor]:
         leading = regions.shape[:2]

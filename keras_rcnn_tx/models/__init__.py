@@ -3,8 +3,12 @@
 from keras_rcnn_tx.models.backbones import VGG16, KerasBackbone, MobileNetV3, ResNet, load_backbone
 from keras_rcnn_tx.models.detection.detector import Detector
 from keras_rcnn_tx.models.detection.detr import DETR
+from keras_rcnn_tx.models.detection.fast_rcnn import FastRCNN, SPPNet
 from keras_rcnn_tx.models.detection.faster_rcnn import FasterRCNN
 from keras_rcnn_tx.models.detection.losses import Samples
+from keras_rcnn_tx.models.detection.proposal_detector import ProposalDetector
+from keras_rcnn_tx.models.detection.rcnn import RCNN, FittedInStages
+from keras_rcnn_tx.models.detection.region_detector import RegionDetector
 from keras_rcnn_tx.models.detection.set_loss import Matches
 from keras_rcnn_tx.models.detection.stages import RegionStage, TargetAssigner
 from keras_rcnn_tx.models.translation.generation import SearchOptions

@@ -1,6 +1,7 @@
 """What every model here shares: built-in losses that train through the stock `fit`, and saving."""
 
 import contextlib
+import fnmatch
 import random
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
@@ -193,6 +194,25 @@ class TaskModel(Configurable, keras.Model):
         name = compute if compute == "float32" else f"mixed_{compute}"
         for layer in (self, *(layer for _, layer in named_layers(self))):
             layer.dtype_policy = name
+        self.forget_compiled_functions()
+
+    def freeze(self, *parts: str) -> None:
+        """Keep `fit` from changing these parts: attributes such as "backbone", or layers' names.
+
+        A name may hold wildcards, as in "layer2_*". Compile the model again afterwards.
+        """
+        for part in parts:
+            held = keras.tree.flatten(getattr(self, part, None))
+            found = [layer for layer in held if isinstance(layer, keras.layers.Layer)] or [
+                layer
+                for path, layer in named_layers(self)
+                if fnmatch.fnmatchcase(f"/{path}", f"*/{part}")
+            ]
+            if not found:
+                names = [layer.name for layer in self.layers if layer.weights]
+                raise InputError(f"The model has no part '{part}'. It has {listing(names)}.")
+            for layer in found:
+                layer.trainable = False
         self.forget_compiled_functions()
 
     def forget_compiled_functions(self) -> None:

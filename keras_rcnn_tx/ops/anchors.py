@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 from keras import ops
 
-from keras_rcnn_tx.backend import Tensor
+from keras_rcnn_tx.backend import Tensor, take_rows
 from keras_rcnn_tx.ops.graph import op
 
 
@@ -48,3 +48,22 @@ def cells_inside(features: Tensor, image_size: Tensor, stride: int) -> Tensor:
     rows = ops.arange(height, dtype="int32")[None] * stride < image_size[:, :1]
     columns = ops.arange(width, dtype="int32")[None] * stride < image_size[:, 1:]
     return rows[:, :, None] & columns[:, None, :]
+
+
+@op
+def repeat_edges(features: Tensor, image_size: Tensor, stride: int) -> Tensor:
+    """Return [B, H + 1, W + 1, C], in which every cell past an image repeats the image's last.
+
+    A box at the edge reads a little past it, and must not find a batch's padding there.
+    """
+    batch, height, width, channels = ops.shape(features)
+    last = (ops.cast(image_size, "int32") - 1) // stride
+    rows = ops.minimum(
+        ops.arange(height + 1, dtype="int32")[None], ops.minimum(last[:, :1], height - 1)
+    )
+    columns = ops.minimum(
+        ops.arange(width + 1, dtype="int32")[None], ops.minimum(last[:, 1:], width - 1)
+    )
+    rows = rows + ops.arange(batch, dtype="int32")[:, None] * height
+    table = ops.reshape(features, (batch * height * width, channels))
+    return take_rows(table, rows[:, :, None] * width + columns[:, None, :])

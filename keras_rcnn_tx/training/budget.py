@@ -24,6 +24,7 @@ class Budget:
     epochs: int | None = None
     steps: int | None = None
     started: float = field(default_factory=time.monotonic, compare=False, repr=False)
+    is_default: bool = field(default=False, init=False, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         given = [value for value in (self.minutes, self.epochs, self.steps) if value is not None]
@@ -31,6 +32,7 @@ class Budget:
             raise InputError("Give one of minutes, epochs and steps, as a number above 0.")
         if not given:
             object.__setattr__(self, "minutes", DEFAULT_MINUTES)
+            object.__setattr__(self, "is_default", True)
 
     def total_steps(self, steps_an_epoch: int) -> int | None:
         """Return the number of steps, or None where the clock decides."""

@@ -49,3 +49,29 @@ class LayerwiseAdamW(keras.optimizers.AdamW):
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "factors": dict(self.factors)}
+
+
+@register
+class SGDWithL2(keras.optimizers.SGD):
+    """SGD that adds `l2` times each weight to its gradient, so that momentum carries the decay too.
+
+    That is the papers' weight decay. Keras's `weight_decay` bypasses the momentum.
+
+    >>> weight, optimizer = keras.Variable([2.0]), SGDWithL2(0.5, l2=0.5)
+    >>> optimizer.apply([keras.ops.zeros(1)], [weight])
+    >>> weight.numpy().tolist()
+    [1.5]
+    """
+
+    def __init__(self, *args: Any, l2: float, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.l2 = l2
+
+    def update_step(
+        self, gradient: Tensor, variable: keras.Variable, learning_rate: Tensor
+    ) -> None:
+        decay = self.l2 * keras.ops.stop_gradient(keras.ops.convert_to_tensor(variable))
+        super().update_step(gradient + decay, variable, learning_rate)
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "l2": self.l2}

@@ -1,34 +1,190 @@
-"""One training run through `fit`: on budget, validated, and ending with its best weights saved."""
+"""One training run: its stages share a budget, survive a kill, and end in one saved model."""
 
 import contextlib
-import math
+import itertools
 import signal
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import keras
 
 from keras_rcnn_tx import backend, devices
-from keras_rcnn_tx.console import progress_bar, say, say_settings
+from keras_rcnn_tx.console import say, say_settings, tracked
 from keras_rcnn_tx.data.batches import Batches, Steps
 from keras_rcnn_tx.errors import InputError, listing
 from keras_rcnn_tx.evaluation import ScoreCallback
 from keras_rcnn_tx.models.base import TaskModel
 from keras_rcnn_tx.training.budget import Budget, Schedule
+from keras_rcnn_tx.training.checkpoints import (
+    Progress,
+    fingerprint,
+    load_checkpoint,
+    save_checkpoint,
+)
 from keras_rcnn_tx.training.saving import save_model
+from keras_rcnn_tx.training.supervisor import Supervisor
 
-#: The shares of a run after which it validates. The best weights come late, as the rate falls.
-MILESTONES = (0.3, 0.6, 0.8, 0.9)
-#: Validation before the end may take this share of a run's time.
-VALIDATION_SHARE = 0.06
-LEAST_STEPS_APART = 40
 SECONDS_TO_SAVE_AND_EXIT = 5.0
-UNMEASURED_VALIDATION_SECONDS = 8.0
-#: The logged loss is the mean over up to this many steps.
-LOSS_WINDOW = 50
+
+
+class Diverged(InputError):
+    """The loss is no longer a finite number."""
+
+
+class Run:
+    """A context in which a compiled `model`, or parts of it, are trained by calls of `fit`.
+
+    On leaving it, the model is in float32, and saved to `out`. That holds after Ctrl-C, SIGTERM
+    and a loss that is not finite too, but such a model never replaces an earlier file.
+    Checkpoints stay in a folder beside `out` until the run is whole.
+    """
+
+    def __init__(
+        self,
+        model: TaskModel,
+        budget: Budget,
+        out: Path | None = None,
+        settings: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.model = model
+        self.budget = budget
+        self.out = out
+        self.settings = {**(settings or {}), "budget": budget}
+        self._began = budget.started
+        self._signals: list[int] = []
+        self._checkpoints: list[Path] = []
+        self._has_learned = False
+        self._exit = contextlib.ExitStack()
+
+    def __enter__(self) -> Self:
+        device = {"backend": backend.NAME, "device": devices.describe()}
+        say_settings({**device, "precision": self.model.dtype_policy.name, **self.settings})
+        if notice := devices.unused_gpu_notice():
+            say(notice)
+        optimizer = getattr(self.model.optimizer, "inner_optimizer", self.model.optimizer)
+        self._optimizer = keras.optimizers.serialize(optimizer)
+        self._signals = self._exit.enter_context(_noting_signals())
+        return self
+
+    def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
+        with self._exit:
+            if not (error is None or isinstance(error, Diverged) or self._signals):
+                return
+            self.model.set_precision("float32")
+            # The optimizer's state belongs to the last weights, not the best, and triples the file.
+            self.model.compile(keras.optimizers.deserialize(self._optimizer))
+            if self.out and self._has_learned:
+                spare = error is not None and self.out.exists()
+                path = self.out.with_suffix(".unfinished.keras") if spare else self.out
+                save_model(self.model, path)
+                say(f"Saved {path}{f', and left the earlier {self.out} as it was' * spare}.")
+            if isinstance(error, KeyboardInterrupt):
+                if any(path.exists() for path in self._checkpoints):
+                    say("The same command will go on from here.")
+            else:
+                self._remove_checkpoints()
+
+    def fit(
+        self,
+        model: TaskModel,
+        batches: Batches,
+        schedule: Schedule,
+        score: ScoreCallback | None = None,
+        until: float = 1.0,
+        average_at: Sequence[float] = (),
+    ) -> None:
+        """Train a compiled `model` until the share `until` of the minutes has passed, or else for
+        the budget's steps or epochs. Leave it with its best validated weights.
+        """
+        path = self._checkpoint_path(model, batches, schedule)
+        progress = self._resume(path, model)
+
+        def checkpoint() -> None:
+            if path:
+                progress.seconds = time.monotonic() - self.budget.started
+                save_checkpoint(path, supervisor.model, progress)
+
+        stage = (self._stage_budget(until), len(batches), schedule, score, average_at)
+        supervisor = Supervisor(progress, *stage, checkpoint, lambda: bool(self._signals))
+        supervisor.set_model(model)
+        if not progress.finished:
+            with supervisor.bar:
+                steps = Steps(batches, progress.step)
+                model.fit(steps, callbacks=[supervisor], shuffle=False, verbose=0)
+            if self._signals and progress.done < 1 and not supervisor.diverged:
+                checkpoint()
+            supervisor.conclude()
+        self._has_learned |= bool(progress.best_weights)
+        self._optimizer["config"]["learning_rate"] = schedule(progress.step, 0.9)
+        if supervisor.diverged or not progress.best_weights:
+            raise Diverged(
+                f"The loss was not finite at step {progress.step}, on "
+                f"{listing(Steps(batches).describe(progress.step - 1))}. Check these, or lower "
+                "the learning rate."
+            )
+        if score or progress.done < 1:
+            say(f"Keeping the weights of step {progress.best_step}.")
+        if progress.done >= 1 and until < 1 and not progress.finished:
+            progress.finished = True
+            checkpoint()
+        if self._signals and (progress.done < 1 or until < 1):
+            raise KeyboardInterrupt
+
+    def within(
+        self, items: Iterable[Any], total: int, until: float, description: str
+    ) -> Iterator[Any]:
+        """Yield at least one of `items`, and more until the share `until` of the minutes has passed."""
+        deadline, count = self.deadline(until), 0
+        for count, item in enumerate(tracked(items, total, description), 1):  # noqa: B007
+            yield item
+            if self._signals:
+                raise KeyboardInterrupt
+            if time.monotonic() > deadline:
+                break
+        say(f"{time.monotonic() - self.budget.started:4.0f} s  {description}: {count} of {total}")
+
+    def deadline(self, share: float) -> float:
+        return self._stage_budget(share).deadline
+
+    def _stage_budget(self, until: float) -> Budget:
+        if not self.budget.minutes:
+            return self.budget
+        usable = max(self.budget.minutes - SECONDS_TO_SAVE_AND_EXIT / 60, 1e-6)
+        return replace(self.budget, minutes=usable * until)
+
+    def _checkpoint_path(
+        self, model: TaskModel, batches: Batches, schedule: Schedule
+    ) -> Path | None:
+        """Return a path that is named after all that decides the course of this stage."""
+        if not self.out:
+            return None
+        settings = [str(item) for item in self.settings.items()]
+        recipe = [batches.seed, len(batches), schedule(10, 0.01), schedule(10**4, 0.5)]
+        frozen = [weight.trainable for weight in model.weights]
+        parts = [settings, recipe, frozen, model.get_config().get("losses"), *model.get_weights()]
+        name = fingerprint(itertools.chain(parts, batches.contents()))
+        self._checkpoints.append(self.out.with_suffix(".checkpoints") / f"{name}.keras")
+        return self._checkpoints[-1]
+
+    def _resume(self, path: Path | None, model: TaskModel) -> Progress:
+        if path and path.exists():
+            progress = load_checkpoint(path, model)
+            self.budget = replace(self.budget, started=self._began - progress.seconds)
+            say(f"Resuming from {path}, at step {progress.step}. Remove it to start afresh.")
+            return progress
+        if path and len(self._checkpoints) == 1 and any(path.parent.glob("[!.]*.keras")):
+            say(f"note: {path.parent} is from other data or settings, so this run starts afresh.")
+        return Progress()
+
+    def _remove_checkpoints(self) -> None:
+        for path in self._checkpoints:
+            path.unlink(missing_ok=True)
+            with contextlib.suppress(OSError):  # Another run's checkpoints may be there.
+                path.parent.rmdir()
 
 
 def train(
@@ -39,122 +195,11 @@ def train(
     score: ScoreCallback | None = None,
     out: Path | None = None,
     settings: Mapping[str, Any] | None = None,
+    average_at: Sequence[float] = (),
 ) -> None:
-    """Train a compiled `model`, leave it in float32 with its best validated weights, and save it.
-
-    Ctrl-C and SIGTERM end the run in the same way, and then raise `KeyboardInterrupt`.
-    """
-    device = {"backend": backend.NAME, "device": devices.describe()}
-    say_settings(
-        {**device, "precision": model.dtype_policy.name, **(settings or {}), "budget": budget}
-    )
-    if notice := devices.unused_gpu_notice():
-        say(notice)
-    optimizer = keras.optimizers.serialize(
-        getattr(model.optimizer, "inner_optimizer", model.optimizer)
-    )
-    supervisor = _Supervisor(budget, len(batches), schedule, score)
-    with _noting_signals() as supervisor.signals:
-        with supervisor.bar:
-            model.fit(Steps(batches), callbacks=[supervisor], shuffle=False, verbose=0)
-        if not supervisor.diverged and not (supervisor.signals and supervisor.best_weights):
-            supervisor.validate()
-        if supervisor.best_weights:
-            model.set_weights(supervisor.best_weights)
-        model.set_precision("float32")
-        # The optimizer's state belongs to the last weights, not the best, and triples the file.
-        optimizer["config"]["learning_rate"] = schedule(supervisor.step, 0.9)
-        model.compile(keras.optimizers.deserialize(optimizer))
-        saved = out is not None and bool(supervisor.best_weights)
-        if out is not None and saved:
-            save_model(model, out)
-            say(f"Saved {out}, with the weights of step {supervisor.best_step}.")
-    if supervisor.diverged:
-        raise InputError(
-            f"The loss was not finite at step {supervisor.step}, on "
-            f"{listing(Steps(batches).describe(supervisor.step - 1))}. Check these, or lower the "
-            f"learning rate. {'The last good weights are saved.' if saved else 'Nothing was saved.'}"
-        )
-    if supervisor.signals:
-        raise KeyboardInterrupt
-
-
-class _Supervisor(keras.callbacks.Callback):
-    """Sets the learning rate, validates at the milestones, and stops the run."""
-
-    def __init__(
-        self, budget: Budget, steps_an_epoch: int, schedule: Schedule, score: ScoreCallback | None
-    ) -> None:
-        super().__init__()
-        self.budget = budget
-        self.steps_an_epoch = steps_an_epoch
-        self.schedule = schedule
-        self.score = score
-        self.bar = progress_bar()
-        self.task = self.bar.add_task("compiling", total=1)
-        self.signals: list[int] = []
-        self.step, self.done, self.loss = 0, 0.0, math.nan
-        self.best_step, self.best_score = 0, -math.inf
-        self.best_weights: list[Any] = []
-        self.milestones = list(MILESTONES)
-        self.validations: list[float] = []  # the seconds that each took
-        self.clock = time.monotonic()
-
-    @property
-    def diverged(self) -> bool:
-        return not math.isfinite(self.loss)
-
-    def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
-        # JAX ignores a schedule that reads Python state, and a cached optimizer.
-        self.model.optimizer.learning_rate = self.schedule(self.step + 1, self.done)
-        if self.step % LOSS_WINDOW == 0:
-            self.model.reset_metrics()
-
-    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-        self.step, self.loss = self.step + 1, float(logs["loss"])
-        self._advance()
-        self.bar.update(self.task, completed=self.done, description=self._status())
-        if self.done >= 1 or self.diverged or self.signals:
-            self.model.stop_training = True
-        elif self.milestones and self.done >= self.milestones[0]:
-            self.milestones = [share for share in self.milestones if share > self.done]
-            allowed = VALIDATION_SHARE * (self.budget.deadline - self.budget.started)
-            affordable = sum(self.validations) + sum(self.validations[-1:]) <= allowed
-            if affordable and self.step >= LEAST_STEPS_APART * (1 + len(self.validations)):
-                self.validate()
-
-    def validate(self) -> None:
-        began, scores, value = time.monotonic(), {}, self.best_score
-        if self.score and not self.signals:
-            self.score.set_model(self.model)
-            scores = self.score.scores()
-            value = scores[self.score.monitor]
-        if value >= self.best_score:
-            self.best_step, self.best_score = self.step, value
-            self.best_weights = self.model.get_weights()
-        self.validations.append(time.monotonic() - began)
-        shown = "".join(f"  {name} {number:.3f}" for name, number in scores.items())
-        say(f"{time.monotonic() - self.budget.started:4.0f} s  {self._status()}{shown}")
-
-    def _advance(self) -> None:
-        now, total = time.monotonic(), self.budget.total_steps(self.steps_an_epoch)
-        if total:
-            self.done = self.step / total
-        else:
-            reserve = SECONDS_TO_SAVE_AND_EXIT + 1.3 * sum(
-                self.validations[-1:] or [UNMEASURED_VALIDATION_SECONDS]
-            )
-            end = self.budget.deadline - reserve
-            if now >= end:
-                self.done = 1.0
-            elif self.step > 1:  # The first step's time is compilation, and must not eat warm-up.
-                self.done += (1 - self.done) * (now - self.clock) / (end - self.clock)
-        self.clock = now
-
-    def _status(self) -> str:
-        return (
-            f"step {self.step}  epoch {self.step / self.steps_an_epoch:.1f}  loss {self.loss:.3f}"
-        )
+    """Train a compiled `model` in a `Run` of one stage."""
+    with Run(model, budget, out, settings) as run:
+        run.fit(model, batches, schedule, score, average_at=average_at)
 
 
 @contextlib.contextmanager

@@ -1,14 +1,13 @@
 """Writing a model so that a failure never damages an earlier one."""
 
-import contextlib
 import os
 import tempfile
-from collections.abc import Iterator
 from pathlib import Path
 
 import keras
 
 from keras_rcnn_tx.errors import InputError
+from keras_rcnn_tx.files import replacing
 
 
 def check_writable(path: str | os.PathLike[str]) -> Path:
@@ -22,20 +21,6 @@ def check_writable(path: str | os.PathLike[str]) -> Path:
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}.") from error
     return path
-
-
-@contextlib.contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a path to write, which takes the place of `path` once it is whole and on disk."""
-    path = path.resolve()
-    partial = path.with_name(f".partial-{path.name}")
-    try:
-        yield partial
-        with partial.open("rb+") as file:
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def save_model(model: keras.Model, path: str | os.PathLike[str]) -> None:

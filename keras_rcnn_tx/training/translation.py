@@ -20,8 +20,11 @@ from keras_rcnn_tx.training.saving import check_writable
 from keras_rcnn_tx.training.translation_plan import Plan, plan_translator
 
 FAMILIES = ("transformer", "lstm")
-PAPER_PRESETS = ("base", "big")
 PAPER_WARM_UP_STEPS = 4000
+#: The paper's tokens an update and pieces, and for each model its updates and its averaged
+#: checkpoints, which were ten minutes apart.
+PAPER_TOKENS, PAPER_PIECES = 25_000, 37_000
+PAPER_RUNS = {"base": (100_000, 5, 1500), "big": (300_000, 20, 600)}
 
 
 def train_translator(
@@ -35,6 +38,7 @@ def train_translator(
     prefix: str | None = None,
     vocab_size: int | None = None,
     batch_tokens: int | None = None,
+    accumulate: int | None = None,
     learning_rate: float | None = None,
     bleu_tokenizer: str | None = None,
     precision: str | None = None,
@@ -43,7 +47,8 @@ def train_translator(
     """Train a new "transformer" or "lstm", or go on training `model`, and save it to `out`.
 
     Every setting that is left open is chosen from the corpus, the device and the time, and
-    printed. Without `validation`, up to 500 sentences are held out.
+    printed. Without `validation`, up to 500 sentences are held out. The presets "base" and "big"
+    bring the paper's whole recipe. One update sums the gradients of `accumulate` batches.
     """
     budget, path = budget or Budget(), None if out is None else check_writable(out)
     if isinstance(model, str) and model not in FAMILIES:
@@ -56,17 +61,25 @@ def train_translator(
     if validation is None:
         pairs, validation = pairs.hold_out(min(len(pairs) // 20, 500), seed)
     plan = plan_translator(pairs, budget)
-    is_new = isinstance(model, str)
+    is_new, batch_tokens = isinstance(model, str), batch_tokens or plan.batch_tokens
+    average_at: list[float] = []
+    if preset in PAPER_RUNS:
+        updates, averaged, apart = PAPER_RUNS[preset]
+        average_at = [1 - number * apart / updates for number in range(averaged)]
+        vocab_size = vocab_size or PAPER_PIECES
+        if budget.is_default:
+            accumulate = accumulate or max(round(PAPER_TOKENS / batch_tokens), 1)
+            budget = Budget(steps=updates * accumulate, started=budget.started)
     if isinstance(model, str):
         model = _new_model(
             model, Tokenizer.train(pairs, vocab_size or plan.vocab_size), plan, preset, seed
         )
     model.prefix = model.prefix if prefix is None else prefix
-    batches = model.batches(pairs, True, batch_tokens or plan.batch_tokens, seed=seed)
+    batches = model.batches(pairs, True, batch_tokens, seed=seed)
     _fit_lengths(model, batches, is_new)
 
     learning_rate = learning_rate or _usual_rate(model, preset, is_new)
-    optimizer, schedule = _optimizer(learning_rate, as_in_paper=preset in PAPER_PRESETS)
+    optimizer, schedule = _optimizer(learning_rate, accumulate or 1, preset in PAPER_RUNS)
     model.set_precision(precision or devices.fastest_precision())
     model.compile(optimizer)
 
@@ -85,12 +98,13 @@ def train_translator(
         else "none: too few pairs",
         **_describe(model),
         "batches": ", ".join(f"{size}×{max(shape)}" for shape, size, _ in batches.buckets)
-        + " (sentences × tokens)",
+        + " (sentences × tokens)"
+        + f", {accumulate} an update" * ((accumulate or 1) > 1),
         "learning rate": f"{learning_rate:.2g}",
         **({"BLEU tokenizer": score.tokenizer} if score else {}),
         "seed": seed,
     }
-    train(model, batches, budget, schedule, score, path, settings)
+    train(model, batches, budget, schedule, score, path, settings, average_at)
     return model
 
 
@@ -110,19 +124,22 @@ def _new_model(
 
 
 def _usual_rate(model: Translator, preset: str | None, is_new: bool) -> float:
-    if preset in PAPER_PRESETS:
+    if preset in PAPER_RUNS:
         return (model.width * PAPER_WARM_UP_STEPS) ** -0.5
     if not is_new:
         return 5e-4 if getattr(model, "pre_norm", True) else 1e-4  # Post-norm blocks bear less.
     return 3e-3 * ((256 if isinstance(model, LSTMTranslator) else 128) / model.width) ** 0.75
 
 
-def _optimizer(peak: float, as_in_paper: bool) -> tuple[keras.optimizers.Optimizer, Schedule]:
-    settings = {"learning_rate": peak, "beta_2": 0.98, "epsilon": 1e-9}
+def _optimizer(peak: float, accumulate: int, as_in_paper: bool) -> tuple[Any, Schedule]:
+    settings: dict[str, Any] = {"learning_rate": peak, "beta_2": 0.98, "epsilon": 1e-9}
+    settings["gradient_accumulation_steps"] = accumulate if accumulate > 1 else None
     if not as_in_paper:
         return keras.optimizers.AdamW(weight_decay=0.05, **settings), warm_up_and_decay(peak, 0.08)
     rate = InverseSquareRoot(peak, PAPER_WARM_UP_STEPS)
-    return keras.optimizers.Adam(**settings), lambda step, done: float(rate(step - 1))
+    return keras.optimizers.Adam(**settings), lambda step, done: float(
+        rate((step - 1) // accumulate)
+    )
 
 
 def _score(validation: ParallelText, tokenizer: str | None) -> TranslationScore:

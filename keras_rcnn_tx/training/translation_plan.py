@@ -57,8 +57,4 @@ def plan_translator(pairs: ParallelText, budget: Budget) -> Plan:
 def _tokens_seen(budget: Budget, weights: int, corpus: float, batch_tokens: int) -> float:
     if not budget.minutes:
         return budget.epochs * corpus if budget.epochs else 0.8 * batch_tokens * (budget.steps or 1)
-    # Rough rates of useful arithmetic, padding and all else deducted. They only rank the sizes.
-    flops = 1e13 if backend.gpu() else 5e10 * min(devices.cores(), 16)
-    if backend.NAME == "tensorflow" and devices.fastest_precision() != "float32":
-        flops *= 1.8
-    return 60 * budget.minutes * flops / (6 * weights)
+    return 60 * budget.minutes * devices.rough_flops() / (6 * weights)

@@ -38,6 +38,17 @@ def test_an_odd_image_gives_the_same_detections_alone_and_in_a_padded_batch(dete
         close(padded[key][1], value[0], 1e-3)
 
 
+@pytest.mark.parametrize("pool", [krt.layers.RoIPooling, krt.layers.RoIAlign])
+def test_a_box_at_the_edge_reads_no_padding(pool):
+    model = small_detector()
+    image, box = draw_scenes(1, (64, 96))[0].image, np.array([[[80.0, 50, 96, 64]]], "float32")
+    alone, padded = (
+        pool(7, [1 / 8])(model.feature_maps(pad_images([image], canvas))[:1], box)
+        for canvas in ((64, 96), (99, 130))
+    )
+    close(padded, array(alone), 1e-4)
+
+
 def test_detect_answers_in_the_original_pixels_of_paths_and_arrays(detector, scenes, tmp_path):
     image = scenes[0].image
     krt.data.read_image(image).resize((288, 192)).save(tmp_path / "large.png")

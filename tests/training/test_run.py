@@ -68,7 +68,7 @@ def test_the_schedule_fits_itself_to_the_clock(run, monkeypatch):
         shares.append(done)
         return 1e-3
 
-    monkeypatch.setattr(krt.training.run, "time", type("Clock", (), {"monotonic": lambda: now[0]}))
+    monkeypatch.setattr(krt.training.supervisor, "time", type("Clock", (), {"monotonic": lambda: now[0]}))
     run(Budget(minutes=1, started=0), schedule)
     assert 45 < now[0] < 60
     assert shares[:-1] == sorted(shares[:-1])

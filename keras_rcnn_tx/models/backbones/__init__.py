@@ -38,11 +38,16 @@ def load_backbone(
     name = {hub_id: name for name, (_, hub_id) in BACKBONES.items()}.get(backbone, backbone)
     if name not in BACKBONES:
         raise InputError(f"There is no backbone '{name}'. Choose from {', '.join(BACKBONES)}.")
-    architecture, hub_id = BACKBONES[name]
-    model = architecture(strides=strides)
-    if weights is None:
-        return model
-    source = hub_id if weights == "imagenet" else weights
+    model = BACKBONES[name][0](strides=strides)
+    if weights is not None:
+        checkpoint = checkpoint_of(name, weights)
+        model.load_checkpoint(checkpoint)
+        checkpoint.finish(model, spare=model.spare_tensors())
+    return model
+
+
+def checkpoint_of(backbone: str, weights: str | os.PathLike[str]) -> Checkpoint:
+    source = BACKBONES[backbone][1] if weights == "imagenet" else weights
     try:
         path = Path(source) if Path(source).is_file() else fetch(source, "model.safetensors")
     except InputError as error:
@@ -50,7 +55,4 @@ def load_backbone(
             f"{error} The folder goes in weights= (--weights). For random weights, which need far "
             "more data, pass weights=None (--weights random)."
         ) from error
-    checkpoint = Checkpoint.open(path)
-    model.load_checkpoint(checkpoint)
-    checkpoint.finish(model, spare=model.spare_tensors())
-    return model
+    return Checkpoint.open(path)

@@ -4,27 +4,40 @@ Shapes: B images, M true boxes. Boxes are xyxy pixels.
 """
 
 import collections
-import itertools
-import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
-import keras
 import numpy as np
 from keras import ops
 
 from keras_rcnn_tx import backend
 from keras_rcnn_tx.backend import Tensor
-from keras_rcnn_tx.data import Augmentation, DetectionBatches, DetectionData, Detections, Resize
+from keras_rcnn_tx.data import (
+    Augmentation,
+    CropBatches,
+    DetectionBatches,
+    DetectionData,
+    Detections,
+    Resize,
+    Tiling,
+)
 from keras_rcnn_tx.data.conventions import check_images, check_targets
-from keras_rcnn_tx.data.images import ImageSource, pad_images, read_image
+from keras_rcnn_tx.data.images import round_up
+from keras_rcnn_tx.data.tiling import distinct_boxes
 from keras_rcnn_tx.errors import InputError, listing
 from keras_rcnn_tx.layers import DetectionFilter, Linear
 from keras_rcnn_tx.models.base import TaskModel
+from keras_rcnn_tx.models.detection.inference import (
+    Example,
+    Source,
+    answered,
+    each_image,
+    image_of,
+    prepared,
+)
 
-#: `detect` holds this many images at a time, to batch those of like shape.
-WINDOW = 32
+ANSWERS = ("boxes", "labels", "confidence", "num_detections")
 
 
 def _filter_setting(name: str, doc: str) -> Any:
@@ -53,7 +66,8 @@ class Detector(TaskModel):
     """A model from images [B, H, W, 3] to "boxes", "labels", "confidence" and "num_detections".
 
     `image_size` is (short side, most for the long side), which `batches` and `detect` resize to,
-    with or without `antialias`. `category_ids` are the data set's own ids for `class_names`.
+    with or without `antialias`. With a `tiling` they work on parts of each image instead, and
+    `max_detections` holds for each tile. `category_ids` are the data set's own ids for `class_names`.
     """
 
     min_score = _filter_setting("min_score", "The lowest score that is reported.")
@@ -65,14 +79,16 @@ class Detector(TaskModel):
 
     def __init__(
         self,
-        images: Tensor,
+        inputs: Any,
         candidates: tuple[Tensor, Tensor, Tensor],
         loss_names: Sequence[str],
         class_names: Sequence[str],
+        describe: Callable[[Tensor], dict[str, Tensor]] = lambda boxes: {},
         /,
         *,
         image_size: int | Sequence[int] = (480, 800),
         antialias: bool = True,
+        tiling: Tiling | None = None,
         category_ids: Sequence[int] | None = None,
         min_score: float = 0.05,
         nms_threshold: float | None = 0.5,
@@ -83,12 +99,14 @@ class Detector(TaskModel):
         detection_filter = DetectionFilter(
             min_score, nms_threshold, class_agnostic_nms, max_detections, name="detection_filter"
         )
-        super().__init__(images, detection_filter(*candidates), loss_names, **kwargs)
+        answers = detection_filter(*candidates)
+        super().__init__(inputs, answers | describe(answers["boxes"]), loss_names, **kwargs)
         self.detection_filter = detection_filter
         self.class_names = list(class_names)
         self.category_ids = None if category_ids is None else list(category_ids)
         self.image_size = Resize.of(image_size).sides
         self.antialias = antialias
+        self.tiling = tiling
 
     @property
     def resize(self) -> Resize:
@@ -114,13 +132,17 @@ class Detector(TaskModel):
         labels = ops.cast(targets["labels"], "int32")
         ignore = ops.cast(targets.get("ignore", ops.zeros_like(labels)), "bool")
         boxes = ops.where((labels >= 0)[..., None], ops.cast(targets["boxes"], "float32"), 0.0)
-        one_more = [(0, 0), (0, 1)]  # so that a batch with no objects still has a row to read
+        given = {**targets, "boxes": boxes, "labels": labels, "ignore": ops.cast(ignore, "int32")}
+        # One more row, so that a batch with no objects still has one to read.
         targets = {
-            **targets,
-            "boxes": ops.pad(boxes, [*one_more, (0, 0)]),
-            "labels": ops.pad(labels, one_more, constant_values=-1),
-            "ignore": ops.pad(ops.cast(ignore, "int32"), one_more) > 0,
+            key: ops.pad(
+                value,
+                [(0, int(axis == 1)) for axis in range(len(value.shape))],
+                constant_values=-1 if key == "labels" else 0,
+            )
+            for key, value in given.items()
         }
+        targets["ignore"] = targets["ignore"] > 0
         weights = 1.0
         if sample_weight is not None:
             weights = ops.reshape(ops.cast(sample_weight, "float32"), (-1,))
@@ -145,30 +167,31 @@ class Detector(TaskModel):
 
         With `training`, each epoch is shuffled and augmented afresh.
         """
-        return DetectionBatches(
-            data.with_classes(self.class_names),
-            self.resize,
-            batch_size,
-            (augmentation or Augmentation()) if training else None,
-            getattr(self, "seed", None) if seed is None else seed,
-        )
+        data = data.with_classes(self.class_names)
+        augmentation = (augmentation or Augmentation()) if training else None
+        seed = getattr(self, "seed", None) if seed is None else seed
+        if self.tiling:
+            side = self._crop_side(self.tiling)
+            return CropBatches(data, self.tiling, side, batch_size, augmentation, seed)
+        proposals = self._most_proposals(data)
+        return DetectionBatches(data, self.resize, batch_size, augmentation, seed, proposals)
 
     def detect(
         self,
-        images: ImageSource | Iterable[ImageSource],
+        images: Source | Iterable[Source],
         min_score: float | None = None,
         batch_size: int | None = None,
     ) -> list[Detections]:
         """Return the objects in each image, in that image's own pixels.
 
-        An image is a path, a Pillow image, or an array [H, W, 3] in 0..255. `min_score` defaults
-        to the model's own.
+        An image is a path, a Pillow image, an array [H, W, 3] in 0..255, or a `Sample`.
+        `min_score` defaults to the model's own.
         """
         return list(self.stream(images, min_score, batch_size))
 
     def stream(
         self,
-        images: ImageSource | Iterable[ImageSource],
+        images: Source | Iterable[Source],
         min_score: float | None = None,
         batch_size: int | None = None,
         yield_errors: bool = False,
@@ -177,60 +200,79 @@ class Detector(TaskModel):
 
         With `yield_errors`, an image that cannot be read yields its `InputError` and ends nothing.
         """
-        is_one = not isinstance(images, Iterable) or isinstance(images, str)
-        sources = iter([images] if is_one or getattr(images, "ndim", 4) < 4 else images)  # type: ignore[arg-type]
         floor = self.min_score if min_score is None else min_score
         if not 0 <= floor <= 1:
             raise InputError(f"The lowest score must lie in 0..1, but got {floor}.")
-        resize = self.resize
+        if not self.tiling:
+            examples = prepared(each_image(images), self._example, yield_errors)
+            yield from self._found(examples, floor, batch_size)
+            return
+        # These images are large, so only the next one is decoded ahead.
+        for image in prepared(each_image(images), image_of, yield_errors, threads=1):
+            failed = isinstance(image, InputError)
+            yield image if failed else self._in_tiles(image, self.tiling, floor, batch_size)
 
-        def prepare(source: ImageSource) -> Any:
-            try:
-                image = read_image(source)
-            except InputError as error:
-                if yield_errors:
-                    return error
-                raise
-            return resize(image), (image.height, image.width)
+    def run_graph(
+        self,
+        name: str,
+        function: Callable[[Any], Any],
+        examples: Iterable[Any],
+        batch_size: int | None = None,
+        canvas_of: Callable[..., Any] | None = None,
+    ) -> Iterator[tuple[Any, Any]]:
+        """Yield each example with what `function` of a batch, compiled under `name`, gives for it."""
+        run = self.compiled_function(name, function, xla=bool(backend.gpu()))
+        return answered(run, examples, canvas_of or self.resize.canvas, batch_size)
 
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
-            while window := list(pool.map(prepare, itertools.islice(sources, WINDOW))):
-                readable = [item[0] for item in window if not isinstance(item, InputError)]
-                answers = iter(self._answers(readable, batch_size))
-                for item in window:
-                    failed = isinstance(item, InputError)
-                    yield item if failed else self._in_original_pixels(next(answers), floor, *item)
+    def _example(self, source: Source) -> Example:
+        return Example.of(source, self.resize)
 
-    def _in_original_pixels(
-        self, answer: dict[str, Any], floor: float, resized: np.ndarray, size: tuple[int, int]
-    ) -> Detections:
-        kept = (answer["labels"] >= 0) & (answer["confidence"] >= floor)
-        scale = np.tile(np.divide(size, resized.shape[:2])[::-1], 2)
-        boxes = (answer["boxes"][kept] * scale).astype("float32")
-        labels, scores = answer["labels"][kept], answer["confidence"][kept]
-        return Detections(boxes, labels, scores, tuple(self.class_names), size)
+    def _most_proposals(self, data: DetectionData) -> int | None:
+        return None
 
-    def _answers(self, images: list[np.ndarray], batch_size: int | None) -> list[dict[str, Any]]:
-        """Run the graph on resized images, in few shapes, none of which depends on a neighbour."""
-        by_canvas = collections.defaultdict(list)
-        for index, pixels in enumerate(images):
-            by_canvas[self.resize.canvas(pixels.shape[:2])].append(index)
-        run = self.compiled_function("detect", self._without_floor, xla=bool(backend.gpu()))
-        answers = {}
-        for canvas, indices in by_canvas.items():
-            count = batch_size or (8 if backend.gpu() and len(images) > 1 else 1)
-            for start in range(0, len(indices), count):
-                group = indices[start : start + count]
-                filled = [images[i] for i in group] + [images[group[0]]] * (count - len(group))
-                outputs = run(pad_images(filled, canvas))
-                for row, index in enumerate(group):
-                    answers[index] = keras.tree.map_structure(lambda x, r=row: x[r], outputs)
-        return [answers[index] for index in range(len(images))]
+    def _crop_side(self, tiling: Tiling) -> int:
+        return round_up(tiling.side)
 
-    def _without_floor(self, images: Tensor) -> dict[str, Tensor]:
+    def _found(self, examples: Iterable[Any], floor: float, *options: Any) -> Iterator[Any]:
+        for example, answer in self.run_graph("detect", self._without_floor, examples, *options):
+            if answer is None:
+                yield example
+                continue
+            boxes, labels, scores, _ = (answer.pop(key) for key in ANSWERS)
+            boxes = (boxes * example.scale).astype("float32")
+            found = Detections(boxes, labels, scores, tuple(self.class_names), example.size, answer)
+            yield found.keeping((labels >= 0) & (scores >= floor))
+
+    def _in_tiles(self, image: Any, tiling: Tiling, floor: float, batch_size: int | None) -> Any:
+        size, parts = (image.height, image.width), []
+        tiles = list(tiling.tiles(size))
+
+        def example(tile: Any) -> Example:
+            width, height = tile.window[2:] - tile.window[:2]
+            return Example(np.asarray(tile.cut(image)), (height, width))
+
+        def canvas(sides: Any) -> Any:
+            half = round_up(tiling.side / 2)
+            return (half, half) if max(sides) <= half else (round_up(tiling.side),) * 2
+
+        answers = self._found(prepared(tiles, example), floor, batch_size, canvas)
+        for tile, part in zip(tiles, answers, strict=True):
+            boxes = (part.boxes + np.tile(tile.window[:2], 2)).astype("float32")
+            part = replace(part, boxes=boxes, image_size=size)
+            parts.append(part.keeping(tiling.owns(tile, boxes, size)))
+        found = Detections.joined(parts)
+        origins = np.repeat(range(len(tiles)), [len(part) for part in parts])
+        labels = found.labels * (not self.class_agnostic_nms)
+        threshold = self.nms_threshold or 0.5
+        return found.keeping(
+            distinct_boxes(tiles, origins, found.boxes, labels, found.scores, threshold)
+        )
+
+    def _without_floor(self, inputs: Any) -> dict[str, Tensor]:
         # A low box never suppresses a high one, so one compiled graph serves every floor.
         floor, self.detection_filter.min_score = self.min_score, 0.0
         try:
-            return self(images, training=False)
+            answers = self(inputs, training=False)
         finally:
             self.detection_filter.min_score = floor
+        return {k: v if k in ANSWERS else ops.cast(v, "float32") for k, v in answers.items()}

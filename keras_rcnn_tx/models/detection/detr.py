@@ -84,7 +84,8 @@ class DETR(Detector):
     fine-tune. With `auxiliary_losses`, every decoder block is trained to give the answer.
     `norm_between_blocks` normalises what each block hands on, as transformers does, unlike the
     paper, in models with those losses. `losses` replaces or adds to "class_loss", "box_loss" and
-    "giou_loss", with functions of `Matches`. For further keywords see `Detector`.
+    "giou_loss", with functions of `Matches`; `class_loss_weight` multiplies the first.
+    For further keywords see `Detector`.
 
     >>> model = DETR(["cat"], "resnet18", weights=None, width=16, encoder_layers=1, decoder_layers=1)
     >>> model.queries, model.nms_threshold
@@ -106,6 +107,7 @@ class DETR(Detector):
         dropout: float = 0.1,
         auxiliary_losses: bool = True,
         norm_between_blocks: bool = False,
+        class_loss_weight: float = 1.0,
         losses: Mapping[str, Callable[[set_loss.Matches], Tensor]] | None = None,
         seed: int | None = None,
         **kwargs: Any,
@@ -152,6 +154,7 @@ class DETR(Detector):
         self.queries = queries
         self.auxiliary_losses = auxiliary_losses
         self.norm_between_blocks = norm_between_blocks
+        self.class_loss_weight = class_loss_weight
         self.loss_functions = losses
         self.seed = seed
 
@@ -181,6 +184,7 @@ class DETR(Detector):
         matches = set_loss.match_queries(logits, boxes, targets)
         return {
             name: ops.sum(ops.reshape(loss(matches), (blocks, -1)), axis=0)
+            * (self.class_loss_weight if name == "class_loss" else 1)
             for name, loss in self.loss_functions.items()
         }
 

@@ -4,7 +4,7 @@ Shapes: B images. Boxes are xyxy pixels.
 """
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import keras
@@ -12,32 +12,35 @@ import numpy as np
 
 from keras_rcnn_tx import layers
 from keras_rcnn_tx.backend import Tensor
+from keras_rcnn_tx.data import Tiling
+from keras_rcnn_tx.data.images import round_up
 from keras_rcnn_tx.errors import InputError
 from keras_rcnn_tx.models.backbones import load_backbone
 from keras_rcnn_tx.models.base import seeded
-from keras_rcnn_tx.models.detection.detector import Detector, checked_class_names
-from keras_rcnn_tx.models.detection.losses import (
-    Samples,
-    class_loss,
-    l1_box_loss,
-    smooth_l1_box_loss,
+from keras_rcnn_tx.models.detection.detector import checked_class_names
+from keras_rcnn_tx.models.detection.inference import Source, each_image, prepared
+from keras_rcnn_tx.models.detection.losses import class_loss, l1_box_loss, smooth_l1_box_loss
+from keras_rcnn_tx.models.detection.region_detector import (
+    Loss,
+    RegionDetector,
+    for_pooling,
+    nearest_stride,
+    shared_maps,
 )
 from keras_rcnn_tx.models.detection.stages import RegionStage, TargetAssigner, anchor_samples
-from keras_rcnn_tx.ops import cells_inside
 from keras_rcnn_tx.serialization import register
 
-Loss = Callable[[Samples], Tensor]
 STRIDES = {"modern": (8, 16, 32), "paper": (16,)}
 
 
 @register
-class FasterRCNN(Detector):
+class FasterRCNN(RegionDetector):
     """A backbone, a region proposal network, and Fast R-CNN on its proposals.
 
     The "modern" `form` has a feature pyramid and RoIAlign, and is sized to train on a CPU. The
     "paper" form has one map, nine anchors and RoI max pooling. The form supplies every part that
     you do not pass. For `backbone` and `weights` see `load_backbone`, and for further keywords
-    see `Detector`.
+    see `RegionDetector` and `Detector`.
 
     `losses` replaces or adds functions of `Samples` by name. "rpn_class_loss" and "rpn_box_loss",
     and any name that starts with "rpn_", get the sampled anchors. "class_loss", "box_loss" and
@@ -62,7 +65,7 @@ class FasterRCNN(Detector):
         box_head: keras.layers.Layer | None = None,
         anchor_assigner: TargetAssigner | None = None,
         region_assigner: TargetAssigner | None = None,
-        losses: Mapping[str, Loss] | None = None,
+        losses: Mapping[str, Loss | None] | None = None,
         seed: int | None = None,
         **kwargs: Any,
     ) -> None:
@@ -92,78 +95,68 @@ class FasterRCNN(Detector):
 
             images = keras.Input((None, None, 3), dtype="float32", name="images")
             features, proposed, size = _first_stage(images, canvas, trunk, pyramid, rpn)
-            boxes, scores = stage(features, proposed["proposals"], proposed["scores"])
-        if scores.shape[-1] != len(class_names):
-            raise InputError(
-                f"The box head has {scores.shape[-1]} classes, but class_names has "
-                f"{len(class_names)}."
+            super().__init__(
+                images,
+                stage,
+                (features, proposed["proposals"], proposed["scores"]),
+                size,
+                class_names,
+                region_assigner=region_assigner,
+                losses=losses,
+                **{"name": "faster_rcnn", **kwargs},
             )
-        kwargs.setdefault("name", "faster_rcnn")
-        super().__init__(images, (boxes, scores, size), list(losses), class_names, **kwargs)
-
         self.backbone = trunk
         self.form = form
         self.pyramid = pyramid
         self.rpn = rpn
         self.anchor_assigner = anchor_assigner
-        self.region_assigner = region_assigner
-        self.loss_functions = losses
         self.seed = seed
-
-    @property
-    def roi_layer(self) -> keras.layers.Layer:
-        return self.get_layer("region_stage").roi_layer
-
-    @property
-    def box_head(self) -> keras.layers.Layer:
-        return self.get_layer("region_stage").box_head
 
     def image_losses(
         self, images: Tensor, targets: dict[str, Tensor], training: bool | None
     ) -> dict[str, Tensor]:
+        features, proposed = self.first_stage(images)
+        losses = {}
+        if functions := self.losses_of(first_stage=True):
+            anchors = anchor_samples(proposed, self.anchor_assigner, targets, training)
+            losses = {name: loss(anchors) for name, loss in functions.items()}
+        regions = (features, proposed["proposals"], proposed["scores"])
+        return losses | self.region_losses(*regions, targets, training)
+
+    def first_stage(self, images: Tensor) -> tuple[list[Tensor], dict[str, Tensor]]:
+        """Return the feature maps and the `RPN`'s outputs for a batch of images."""
         parts = (self.get_layer("canvas"), self.backbone, self.pyramid, self.rpn)
-        features, proposed, _ = _first_stage(images, *parts)
-        anchors = anchor_samples(proposed, self.anchor_assigner, targets, training)
-        regions = self.get_layer("region_stage").samples(
-            features,
-            proposed["proposals"],
-            proposed["scores"],
-            self.region_assigner,
-            targets,
-            training,
-        )
-        return {
-            name: loss(anchors if name.startswith("rpn_") else regions)
-            for name, loss in self.loss_functions.items()
-        }
+        return _first_stage(images, *parts)[:2]
 
-    def class_rows(self) -> list[tuple[layers.Linear, np.ndarray]]:
-        head, classes = self.box_head, np.arange(len(self.class_names))[:, None]
-        boxes = [] if head.shared_boxes else [(head.regressor, 4 * classes + np.arange(4))]
-        return [(head.classifier, 1 + classes), *boxes]
+    def feature_maps(self, images: Tensor) -> list[Tensor]:
+        return self.first_stage(images)[0]
 
-    def config_for(self, class_names: Sequence[str]) -> dict[str, Any]:
-        config = super().config_for(class_names)
-        config["box_head"]["config"]["num_classes"] = len(class_names)
-        return config
+    def propose(self, images: Source | Iterable[Source]) -> Iterator[np.ndarray]:
+        """Yield the RPN's boxes [R, 4] for each whole image, best first, in its own pixels."""
+
+        def propose(batch: Tensor) -> tuple[Tensor, Tensor]:
+            proposed = self.first_stage(batch)[1]
+            return proposed["proposals"], proposed["scores"]
+
+        examples = prepared(each_image(images), self._example)
+        for example, (boxes, scores) in self.run_graph("propose", propose, examples):
+            yield (boxes[scores >= 0] * example.scale).astype("float32")
+
+    def _crop_side(self, tiling: Tiling) -> int:
+        # Convolutions do not mind the size, and small crops show more objects for the same work.
+        return round_up(max(tiling.side / 2, 2 * tiling.overlap))
 
 
 def _first_stage(
     images: Tensor, canvas: layers.Canvas, backbone: Any, pyramid: Any, rpn: layers.RPN
 ) -> tuple[list[Tensor], dict[str, Tensor], Tensor]:
-    """Return the feature maps, the RPN's outputs and the images' true sizes."""
-    images, size, grown_size = canvas(images)
-    features = backbone(images)
-    if pyramid is None:
-        features = [features[backbone.strides.index(stride)] for stride in rpn.anchors.strides]
-    else:
-        pairs = zip(features, backbone.strides, strict=True)
-        features = pyramid(features, [cells_inside(f, grown_size, stride) for f, stride in pairs])
-    return features, rpn(features, size, grown_size), size
+    strides = rpn.anchors.strides
+    features, size, grown_size = shared_maps(images, canvas, backbone, pyramid, strides)
+    return for_pooling(features, grown_size, strides), rpn(features, size, grown_size), size
 
 
 def _paper_parts(classes: int, strides: Sequence[int], pyramid: Any) -> dict[str, Any]:
-    stride = min(strides, key=lambda stride: abs(stride - 16))
+    stride = nearest_stride(strides)
     anchors = layers.Anchors(strides=[stride], name="anchors")
     return {
         "pyramid": None,

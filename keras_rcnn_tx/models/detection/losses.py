@@ -19,8 +19,13 @@ class Samples(NamedTuple):
     logits: Tensor  # [B, S, 1 + K], background first
     deltas: Tensor  # [B, S, 4], for the true class
     true_classes: Tensor  # [B, S]: 0 is background, and -1 an empty place
-    true_boxes: Tensor  # [B, S, 4]
+    targets: dict[str, Tensor]  # each target [B, S, ...] of the matched object, for the foreground
     coder: BoxCoder
+    branches: dict[str, Tensor]  # each branch's output [B, S, ...]
+
+    @property
+    def true_boxes(self) -> Tensor:
+        return self.targets["boxes"]
 
     @property
     def boxes(self) -> Tensor:

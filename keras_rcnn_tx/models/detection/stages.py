@@ -3,7 +3,7 @@
 Shapes: B images, A anchors, R regions, S samples, K classes.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import keras
@@ -22,7 +22,7 @@ class TargetAssigner(Float32Layer):
     """Matches candidate boxes to the truth and samples them.
 
     Returns the indices [B, S] of the sampled candidates, their true classes [B, S] (0 for
-    background, -1 for an empty place) and their true boxes [B, S, 4].
+    background, -1 for an empty place) and the indices [B, S] of their true boxes.
 
     >>> box = ops.array([[[0.0, 0.0, 9.0, 9.0]]])
     >>> targets = {"boxes": box, "labels": ops.array([[4]]), "ignore": ops.array([[False]])}
@@ -47,16 +47,17 @@ class TargetAssigner(Float32Layer):
         chosen = self.sampler(matched, training=training)
         matched = gather(matched, chosen)
         classes = ops.where(matched >= 0, gather(targets["labels"], matched) + 1, 0)
-        return chosen, ops.where(chosen >= 0, classes, -1), gather(targets["boxes"], matched)
+        return chosen, ops.where(chosen >= 0, classes, -1), matched
 
 
 def anchor_samples(
     rpn: dict[str, Tensor], assigner: TargetAssigner, targets: Any, training: bool | None
 ) -> Samples:
     """Return the first stage's samples, from the outputs of an `RPN`."""
-    chosen, classes, boxes = assigner(rpn["anchors"], rpn["inside"], targets, training=training)
+    chosen, classes, matched = assigner(rpn["anchors"], rpn["inside"], targets, training=training)
     anchors, logits, deltas = (gather(rpn[key], chosen) for key in ("anchors", "logits", "deltas"))
-    return Samples(anchors, logits, deltas, ops.minimum(classes, 1), boxes, BoxCoder())
+    truth = {key: gather(value, matched) for key, value in targets.items()}
+    return Samples(anchors, logits, deltas, ops.minimum(classes, 1), truth, BoxCoder(), {})
 
 
 @register
@@ -87,7 +88,8 @@ class RegionStage(Float32Layer):
 
     def call(self, features: Sequence[Tensor], proposals: Tensor, scores: Tensor) -> Any:
         logits, deltas = self.box_head(self.roi_layer(features, proposals))
-        probabilities = ops.softmax(ops.cast(logits, "float32"))[..., 1:]
+        squash = ops.sigmoid if getattr(self.box_head, "one_versus_rest", False) else ops.softmax
+        probabilities = squash(ops.cast(logits, "float32"))[..., 1:]
         boxes = self.box_coder.decode(deltas, proposals[:, :, None])
         return boxes, ops.where(scores[..., None] >= 0, probabilities, -1.0)
 
@@ -103,15 +105,20 @@ class RegionStage(Float32Layer):
         scores: Tensor,
         assigner: TargetAssigner,
         targets: Any,
+        branches: Mapping[str, keras.layers.Layer],
         training: bool | None,
     ) -> Samples:
         """Return this stage's samples. The true boxes join the proposals, so some are foreground."""
         candidates = ops.concatenate([proposals, targets["boxes"]], axis=1)
         usable = ops.concatenate([scores >= 0, targets["labels"] >= 0], axis=1)
-        chosen, classes, boxes = assigner(candidates, usable, targets, training=training)
+        chosen, classes, matched = assigner(candidates, usable, targets, training=training)
         regions = gather(candidates, chosen)
-        logits, deltas = self.box_head(self.roi_layer(features, regions))
+        pooled = self.roi_layer(features, regions)
+        logits, deltas = self.box_head(pooled)
         row = ops.clip(classes - 1, 0, deltas.shape[2] - 1)
         of_class = ops.one_hot(row, deltas.shape[2], dtype="float32")[..., None]
         deltas = ops.sum(ops.cast(deltas, "float32") * of_class, axis=2)
-        return Samples(regions, ops.cast(logits, "float32"), deltas, classes, boxes, self.box_coder)
+        truth = {key: gather(value, matched) for key, value in targets.items()}
+        further = {name: ops.cast(branch(pooled), "float32") for name, branch in branches.items()}
+        logits = ops.cast(logits, "float32")
+        return Samples(regions, logits, deltas, classes, truth, self.box_coder, further)

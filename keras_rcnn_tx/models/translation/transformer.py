@@ -50,7 +50,8 @@ class Transformer(Translator):
     Give it a `Tokenizer`, or `vocab_size`: one number, or (source, target) for two embeddings.
     `special_ids` are (padding, start, end), by default (0, 1, 2). Sizes that you leave open come
     from the `preset`. `attention`, `feed_forward`, `add_norm`, `positions` and `embedding` replace
-    those parts; each place that needs one gets a copy. For further keywords see `Translator`.
+    those parts; each place that needs one gets a copy. `positions=False` adds none, for attention
+    that encodes them itself. For further keywords see `Translator`.
 
     >>> model = Transformer(vocab_size=20, width=16, num_heads=2, ff_width=32)
     >>> model.generate([[5, 6, 7, 2]], max_length=1).shape
@@ -74,7 +75,7 @@ class Transformer(Translator):
         attention: layers.MultiHeadAttention | None = None,
         feed_forward: layers.FeedForward | None = None,
         add_norm: layers.AddNorm | None = None,
-        positions: layers.PositionalEncoding | layers.RelativePositionBias | None = None,
+        positions: layers.PositionalEncoding | layers.RelativePositionBias | bool | None = None,
         embedding: layers.TokenEmbedding | None = None,
         tie_output: bool = True,
         special_ids: Sequence[int] | None = None,
@@ -103,10 +104,12 @@ class Transformer(Translator):
                 feed_forward or layers.FeedForward(size["ff_width"]),
                 add_norm or layers.AddNorm(size["dropout"], size["pre_norm"]),
             )
-            positions = clone(positions or layers.PositionalEncoding(), "positions")
+            if positions is None or positions is True:
+                positions = layers.PositionalEncoding()
+            encoding = positions and clone(positions, "positions")
             biases: list[Any] = [None, None]
-            if isinstance(positions, layers.RelativePositionBias):
-                biases = [positions, clone(positions, "positions", bidirectional=False)]
+            if isinstance(encoding, layers.RelativePositionBias):
+                biases = [encoding, clone(encoding, "positions", bidirectional=False)]
             encoder = Encoder(
                 layers.EncoderBlock(*parts), size["encoder_layers"], biases[0], name="encoder"
             )
@@ -117,7 +120,7 @@ class Transformer(Translator):
             drop = new_dropout(size["embedding_dropout"], name="embedding_dropout")
 
             def embed(table: layers.TokenEmbedding, ids: Tensor) -> Tensor:
-                return drop(table(ids) if biases[0] else positions(table(ids)))
+                return drop(encoding(table(ids)) if encoding and not biases[0] else table(ids))
 
             inputs = vocabulary.inputs()
             is_text = ops.not_equal(inputs["source"], vocabulary.special_ids[0])
@@ -131,7 +134,7 @@ class Transformer(Translator):
         self.preset = preset
         self.encoder = encoder
         self.decoder = decoder
-        self.positions = positions
+        self.positions = encoding
         self.source_embedding, self.target_embedding, self.embedding = tables
         self.tie_output = tie_output
         self.seed = seed
@@ -149,9 +152,8 @@ class Transformer(Translator):
         return self.encoder.block.add_norm
 
     def _embed(self, table: layers.TokenEmbedding, ids: Tensor, offset: Tensor = 0) -> Tensor:
-        return (
-            table(ids) if self.encoder.relative_bias else self.positions(table(ids), offset=offset)
-        )
+        adds = self.positions and not self.encoder.relative_bias
+        return self.positions(table(ids), offset=offset) if adds else table(ids)
 
     def start_decoding(self, source: Tensor, beams: int, length: int) -> Decoding:
         """Decode a sentence's K beams as K queries into one cache of K·L places.
@@ -175,7 +177,7 @@ class Transformer(Translator):
             if self.decoder.relative_bias:
                 bias = self.decoder.relative_bias(ops.reshape(position, (1,)), places // beams)
             shared = {"memory_mask": is_text, "attention_mask": ancestors, "bias": bias}
-            written = []
+            shared["token_positions"], written = ops.zeros_like(lanes) + position, []
             for block, cache in zip(blocks, zip(rooms, remembered, strict=True), strict=True):
                 x, (room, _) = block(x, memory, cache=cache, cache_index=position * beams, **shared)
                 written.append(room)

@@ -1,0 +1,124 @@
+"""Training batches of crops, for images that are too large to shrink without losing their objects."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+from PIL import Image
+
+from keras_rcnn_tx.data.augmentation import Augmentation
+from keras_rcnn_tx.data.detection_batches import CACHE_BYTES, DetectionBatches
+from keras_rcnn_tx.data.detection_data import DetectionData, Sample
+from keras_rcnn_tx.data.images import Resize, Size, read_image
+from keras_rcnn_tx.data.overlap import areas, shared_areas
+from keras_rcnn_tx.data.tiling import Tile, Tiling
+
+#: The share of crops that fall anywhere, and so are mostly empty. The rest each hold an object.
+ANYWHERE_SHARE = 0.3
+CROPS_AN_IMAGE = 16
+
+
+class CropBatches(DetectionBatches):
+    """Square crops of `side` pixels, at the scales that `tiling` will show the model."""
+
+    def __init__(
+        self,
+        data: DetectionData,
+        tiling: Tiling,
+        side: int,
+        batch_size: int,
+        augmentation: Augmentation | None = None,
+        seed: int | None = None,
+    ) -> None:
+        self.tiling = tiling
+        self.side = side
+        counts = np.array(list(data.class_counts().values()))
+        self._class_weights = np.maximum(counts, 1) ** -0.5
+        super().__init__(data, Resize(side, side), batch_size, augmentation, seed)
+        self.max_boxes = max(most_in_a_window(data, side / tiling.scale), 1)
+
+    def shuffled(self, indices: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Mix the crops of as many images at a time as stay decoded."""
+        largest = max(math.prod(sample.size) for sample in self.data)
+        together = max(int(CACHE_BYTES / (4 * largest * min(self.tiling.scale, 1) ** 2)), 1)
+        turn = rng.permutation(len(self.data)) // together
+        return indices[np.lexsort((rng.random(len(indices)), turn[indices]))]
+
+    def fixed_crops(self, count: int) -> DetectionData:
+        """Return crops of the finest level as a data set, which scores far sooner than whole images."""
+        rng, samples = np.random.default_rng(self.seed), []
+        for index in rng.permutation(len(self.data))[:count]:
+            sample = self.data[index]
+            image = read_image(sample.image)
+            for _ in range(math.ceil(count / len(self.data))):
+                window = self._tile(sample, rng).window
+                crop = _inside(sample, window)
+                boxes = crop.boxes.clip(0, np.tile(crop.size[::-1], 2))
+                ignore = crop.ignore | (areas(boxes) < 0.99 * areas(crop.boxes))
+                pixels = np.asarray(image.crop(window.tolist()))
+                samples.append(replace(crop, image=pixels, boxes=boxes, ignore=ignore))
+        return self.data.subset(samples)
+
+    def _canvases(self) -> list[Size]:
+        return [(self.side, self.side)] * len(self.data)
+
+    def _visits(self) -> list[int]:
+        return [CROPS_AN_IMAGE * visits for visits in super()._visits()]
+
+    def _view(self, index: int, rng: np.random.Generator) -> tuple[Image.Image, Sample, Size]:
+        sample = self.data[index]
+        tile, image = self._tile(sample, rng), self._cache.image(sample, self.tiling.scale)
+        shrunk = np.tile(np.divide(image.size, sample.size[::-1]), 2)
+        window = np.minimum(tile.window * shrunk, np.tile(image.size, 2))
+        crop = Tile(window, tile.scale / shrunk.max(), tile.level).cut(image)
+        sample = _inside(sample, tile.window)
+        longer = (sample.boxes[:, 2:] - sample.boxes[:, :2]).max(axis=1) * tile.scale
+        # What is far too small for this level is its background, and a finer level's to find.
+        sample = sample.keeping(longer >= self.tiling.least_side(tile.level) / 2)
+        return crop, sample, (crop.height, crop.width)
+
+    def _tile(self, sample: Sample, rng: np.random.Generator) -> Tile:
+        scales, extent = self.tiling.scales(sample.size), np.array(sample.size[::-1])
+        weights = self._class_weights[sample.labels] * ~sample.ignore
+        if weights.any() and rng.random() > ANYWHERE_SHARE:
+            box = rng.choice(sample.boxes, p=weights / weights.sum())
+            # Any level that may have to find the object, and that shows it whole.
+            longer = (box[2:] - box[:2]).max() * np.array(scales)
+            fitting = [
+                level
+                for level, side in enumerate(longer)
+                if self.tiling.least_side(level) <= side <= 0.8 * self.side
+            ]
+            level = rng.choice(fitting or [len(scales) - 1])
+            side = np.minimum(self.side / scales[level], extent)
+            slack = np.maximum(0.8 * side - (box[2:] - box[:2]), 0)
+            corner = (box[:2] + box[2:] - side) / 2 + rng.uniform(-0.5, 0.5, 2) * slack
+        else:
+            level = min(rng.geometric(0.75), len(scales)) - 1
+            side = np.minimum(self.side / scales[level], extent)
+            corner = rng.uniform(-0.2 * side, extent - 0.8 * side)
+        side = np.floor(side)
+        corner = corner.round().clip(0, extent - side)
+        return Tile(np.concatenate([corner, corner + side]), scales[level], int(level))
+
+
+def most_in_a_window(data: DetectionData, side: float) -> int:
+    """Return a bound on the boxes that a square of `side` pixels touches, wherever it lies."""
+    most = 0
+    for sample in data:
+        if len(sample.boxes) > most:
+            # Such a square lies inside one of these larger ones, which are a quarter side apart.
+            corners = np.mgrid[: sample.size[1] : side / 4, : sample.size[0] : side / 4]
+            corners = corners.reshape(2, -1).T
+            windows = np.hstack([corners, corners + 1.25 * side])
+            for part in np.array_split(windows, len(windows) // 256 + 1):
+                most = max(most, int((shared_areas(part, sample.boxes) > 0).sum(axis=1).max()))
+    return most
+
+
+def _inside(sample: Sample, window: np.ndarray) -> Sample:
+    """Return the boxes that touch `window`, measured from its corner and not yet cut to it."""
+    touching = sample.keeping(shared_areas(window[None], sample.boxes)[0] > 0)
+    width, height = (window[2:] - window[:2]).astype(int).tolist()
+    boxes = (touching.boxes - np.tile(window[:2], 2)).astype("float32")
+    return replace(touching, boxes=boxes, size=(height, width), areas=None)

@@ -1,0 +1,153 @@
+"""What the whole R-CNN family shares: features are pooled for boxes, and a head judges them.
+
+Shapes: B images, R boxes in xyxy pixels.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_rcnn_tx import layers
+from keras_rcnn_tx.backend import Tensor
+from keras_rcnn_tx.data.images import ImageSource
+from keras_rcnn_tx.errors import InputError, listing
+from keras_rcnn_tx.models.detection.detector import ANSWERS, Detector
+from keras_rcnn_tx.models.detection.inference import Example, prepared
+from keras_rcnn_tx.models.detection.losses import Samples
+from keras_rcnn_tx.models.detection.stages import RegionStage, TargetAssigner
+from keras_rcnn_tx.ops.anchors import cells_inside, repeat_edges
+
+Loss = Callable[[Samples], Tensor]
+
+
+class RegionDetector(Detector):
+    """A detector whose last stage is a `RegionStage`.
+
+    `losses` are functions of `Samples` by name; None stands for one that is switched off. Each of
+    `branches` is a further layer on the pooled features [B, R, ...]. Losses find its output in
+    `samples.branches`, and the model's answers hold its output for each detection.
+    """
+
+    def __init__(
+        self,
+        inputs: Any,
+        stage: RegionStage,
+        stage_inputs: tuple[list[Tensor], Tensor, Tensor],
+        image_size: Tensor,
+        class_names: Sequence[str],
+        /,
+        *,
+        region_assigner: TargetAssigner,
+        losses: Mapping[str, Loss | None],
+        branches: Mapping[str, keras.layers.Layer] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        boxes, scores = stage(*stage_inputs)
+        if scores.shape[-1] != len(class_names):
+            raise InputError(
+                f"The box head has {scores.shape[-1]} classes, but class_names has "
+                f"{len(class_names)}."
+            )
+        branches = dict(branches or {})
+        if taken := [name for name in branches if name in ANSWERS]:
+            raise InputError(f"A branch cannot be named {listing(taken)}, as an answer is.")
+
+        def describe(found: Tensor) -> dict[str, Tensor]:
+            pooled = stage.roi_layer(stage_inputs[0], found) if branches else None
+            return {name: branch(pooled) for name, branch in branches.items()}
+
+        names = [name for name, loss in losses.items() if loss]
+        super().__init__(
+            inputs, (boxes, scores, image_size), names, class_names, describe, **kwargs
+        )
+        self.region_assigner = region_assigner
+        self.loss_functions = dict(losses)
+        self.branches = branches
+
+    @property
+    def roi_layer(self) -> keras.layers.Layer:
+        return self.get_layer("region_stage").roi_layer
+
+    @property
+    def box_head(self) -> keras.layers.Layer:
+        return self.get_layer("region_stage").box_head
+
+    def feature_maps(self, images: Tensor) -> list[Tensor]:
+        """Return the maps that `roi_layer` reads, for a batch of images."""
+        raise NotImplementedError
+
+    def roi_features(
+        self, images: Iterable[ImageSource], boxes: Iterable[np.ndarray]
+    ) -> list[np.ndarray]:
+        """Return the pooled features [R, ...] of each image's `boxes` [R, 4], in its own pixels."""
+
+        def pool(inputs: dict[str, Tensor]) -> Tensor:
+            maps = self.feature_maps(inputs["images"])
+            return keras.ops.cast(self.roi_layer(maps, inputs["proposals"]), "float32")
+
+        def prepare(pair: Any) -> Example:
+            return Example.of(pair[0], self.resize, lambda _: pair[1])
+
+        examples = prepared(zip(images, boxes, strict=True), prepare)
+        return [
+            features[: len(example.proposals)]
+            for example, features in self.run_graph("roi_features", pool, examples)
+        ]
+
+    def region_losses(
+        self,
+        features: list[Tensor],
+        proposals: Tensor,
+        scores: Tensor,
+        targets: dict[str, Tensor],
+        training: bool | None,
+    ) -> dict[str, Tensor]:
+        losses = self.losses_of(first_stage=False)
+        if not losses:
+            return {}
+        samples = self.get_layer("region_stage").samples(
+            features, proposals, scores, self.region_assigner, targets, self.branches, training
+        )
+        return {name: loss(samples) for name, loss in losses.items()}
+
+    def losses_of(self, first_stage: bool) -> dict[str, Loss]:
+        """Return the losses that are on, of the RPN ("rpn_...") or of the regions."""
+        named = self.loss_functions.items()
+        return {n: loss for n, loss in named if loss and n.startswith("rpn_") == first_stage}
+
+    def class_rows(self) -> list[tuple[layers.Linear, np.ndarray]]:
+        head, classes = self.box_head, np.arange(len(self.class_names))[:, None]
+        rows = [(head.classifier, 1 + classes)]
+        if not head.shared_boxes:
+            rows.append((head.regressor, 4 * classes + np.arange(4)))
+        if isinstance(head, layers.SVMHead):
+            rows.append((head.svms, classes))
+        return rows
+
+    def config_for(self, class_names: Sequence[str]) -> dict[str, Any]:
+        config = super().config_for(class_names)
+        config["box_head"]["config"]["num_classes"] = len(class_names)
+        return config
+
+
+def shared_maps(
+    images: Tensor, canvas: layers.Canvas, backbone: Any, pyramid: Any, strides: Sequence[int]
+) -> tuple[list[Tensor], Tensor, Tensor]:
+    """Return the pyramid's maps, or else the backbone's at `strides`, and the canvas's two sizes."""
+    images, size, grown_size = canvas(images)
+    features = backbone(images)
+    if pyramid is None:
+        return [features[backbone.strides.index(stride)] for stride in strides], size, grown_size
+    pairs = zip(features, backbone.strides, strict=True)
+    inside = [cells_inside(level, grown_size, stride) for level, stride in pairs]
+    return pyramid(features, inside), size, grown_size
+
+
+def for_pooling(features: list[Tensor], size: Tensor, strides: Sequence[int]) -> list[Tensor]:
+    return [repeat_edges(level, size, s) for level, s in zip(features, strides, strict=False)]
+
+
+def nearest_stride(strides: Sequence[int], wanted: int = 16) -> int:
+    return min(strides, key=lambda stride: abs(stride - wanted))

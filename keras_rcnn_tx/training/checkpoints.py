@@ -1,0 +1,80 @@
+"""The state from which a killed run goes on."""
+
+import hashlib
+import json
+import math
+import zipfile
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_rcnn_tx.errors import InputError
+from keras_rcnn_tx.files import replacing
+
+_WEIGHT_LISTS = ("best_weights", "summed_weights")
+
+
+@dataclass
+class Progress:
+    """How far one stage of training has come."""
+
+    step: int = 0
+    done: float = 0.0  # the share of the stage
+    finished: bool = False
+    seconds: float = 0.0  # of the whole run
+    validations: list[float] = field(default_factory=list)  # the seconds that each took
+    best_step: int = 0
+    best_score: float = -math.inf
+    best_weights: list[np.ndarray] = field(default_factory=list)
+    summed: int = 0  # how many sets of weights are in `summed_weights`
+    summed_weights: list[np.ndarray] = field(default_factory=list)
+
+
+def fingerprint(parts: Iterable[Any]) -> str:
+    """Return a name that is the same exactly when these arrays and plain values are."""
+    digest = hashlib.sha256()
+    for part in parts:
+        digest.update(part.tobytes() if isinstance(part, np.ndarray) else ascii(part).encode())
+    return digest.hexdigest()[:16]
+
+
+def save_checkpoint(path: Path, model: keras.Model, progress: Progress) -> None:
+    """Write an ordinary `.keras` file with its optimizer, and add the run's own state to it."""
+    facts = {key: value for key, value in vars(progress).items() if key not in _WEIGHT_LISTS}
+    lists = {key: getattr(progress, key) for key in _WEIGHT_LISTS}
+    lists["seeds"] = [seed.numpy() for seed in _seeds(model)]
+    path.parent.mkdir(exist_ok=True)
+    with replacing(path) as partial:
+        model.save(partial)
+        with zipfile.ZipFile(partial, "a") as archive:
+            archive.writestr("run/progress.json", json.dumps(facts))
+            for key, arrays in lists.items():
+                with archive.open(f"run/{key}.npz", "w", force_zip64=True) as file:
+                    np.savez(file, *arrays)
+
+
+def load_checkpoint(path: Path, model: keras.Model) -> Progress:
+    """Put the weights, the optimizer and the random state of a compiled `model` as they were."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            facts = json.loads(archive.read("run/progress.json"))
+            lists = {
+                key: list(np.load(archive.open(f"run/{key}.npz")).values())
+                for key in (*_WEIGHT_LISTS, "seeds")
+            }
+    except (zipfile.BadZipFile, KeyError, ValueError) as error:
+        raise InputError(f"{path} is damaged ({error}). Remove it to start afresh.") from error
+    if not model.optimizer.built:
+        model.optimizer.build(model.trainable_variables)
+    model.load_weights(path)
+    for seed, value in zip(_seeds(model), lists.pop("seeds"), strict=True):
+        seed.assign(value)
+    return Progress(**facts, **lists)
+
+
+def _seeds(model: keras.Model) -> list[keras.Variable]:
+    return [v for v in model.variables if v.name.startswith("seed_generator")]

@@ -1,0 +1,163 @@
+"""The callback that steers one stage of training through the stock `fit`."""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_rcnn_tx.console import progress_bar, say
+from keras_rcnn_tx.evaluation import ScoreCallback
+from keras_rcnn_tx.training.budget import Budget, Schedule
+from keras_rcnn_tx.training.checkpoints import Progress
+
+#: The shares of a stage after which it validates. The best weights come late, as the rate falls.
+MILESTONES = (0.3, 0.6, 0.8, 0.9)
+#: Validation before the end, and checkpoints, may each take this share of the time.
+VALIDATION_SHARE, CHECKPOINT_SHARE = 0.06, 0.015
+LEAST_STEPS_APART = 40
+SECONDS_TO_FIRST_CHECKPOINT = 5.0
+UNMEASURED_VALIDATION_SECONDS = 8.0
+#: The logged loss is the mean over up to this many steps.
+LOSS_WINDOW = 50
+
+
+class Supervisor(keras.callbacks.Callback):
+    """Sets the learning rate, validates at the milestones, takes checkpoints, and stops in time.
+
+    The weights at the shares `average_at` of the stage are averaged, to be its last.
+    """
+
+    def __init__(
+        self,
+        progress: Progress,
+        budget: Budget,
+        steps_an_epoch: int,
+        schedule: Schedule,
+        score: ScoreCallback | None,
+        average_at: Sequence[float],
+        checkpoint: Callable[[], None],
+        interrupted: Callable[[], bool],
+    ) -> None:
+        super().__init__()
+        self.progress = progress
+        self.budget = budget
+        self.steps_an_epoch = steps_an_epoch
+        self.schedule = schedule
+        self.score = score
+        self.average_at = average_at
+        self.checkpoint = checkpoint
+        self.interrupted = interrupted
+        self.bar = progress_bar()
+        self.task = self.bar.add_task("compiling", total=1)
+        self.loss = 0.0
+        self.last_good: tuple[int, list[np.ndarray]] = (0, [])
+        self.clock = self.next_checkpoint = math.inf
+
+    @property
+    def diverged(self) -> bool:
+        return not math.isfinite(self.loss)
+
+    def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
+        step = self.progress.step
+        # JAX ignores a schedule that reads Python state, and a cached optimizer.
+        self.model.optimizer.learning_rate = self.schedule(step + 1, self.progress.done)
+        if step % LOSS_WINDOW == 0:
+            self.model.reset_metrics()
+
+    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        progress, before = self.progress, self.progress.done
+        progress.step, self.loss = progress.step + 1, float(logs["loss"])
+        self._advance()
+        self.bar.update(self.task, completed=progress.done, description=self._status())
+        if self.diverged:
+            self.model.stop_training = True
+            return
+        if any(before < share <= progress.done for share in self.average_at):
+            self._add_to_average()
+        if progress.done >= 1 or self.interrupted():
+            self.model.stop_training = True
+            return
+        if self.score and any(before < share <= progress.done for share in MILESTONES):
+            took = progress.validations
+            allowed = VALIDATION_SHARE * (self.budget.deadline - self.budget.started)
+            affordable = sum(took) + sum(took[-1:]) <= allowed
+            if affordable and progress.step >= LEAST_STEPS_APART * (1 + len(took)):
+                self.validate()
+        due = time.monotonic() >= self.next_checkpoint
+        if due or progress.step % LOSS_WINDOW == 1:
+            self._keep_if_finite(due)
+
+    def conclude(self) -> None:
+        """Leave the model with the best weights: the best validated, or else the last good ones."""
+        progress = self.progress
+        if progress.done >= 1 and not self.diverged:
+            if progress.summed:
+                self.model.set_weights([w / progress.summed for w in progress.summed_weights])
+            self.validate()
+        elif not progress.best_weights:
+            if not self.diverged:
+                self._keep_if_finite()
+            progress.best_step, progress.best_weights = self.last_good
+        if progress.best_weights:
+            self.model.set_weights(progress.best_weights)
+
+    def validate(self) -> None:
+        progress, began, scores = self.progress, time.monotonic(), {}
+        if (weights := self._finite_weights()) is None:
+            return
+        value = progress.best_score
+        if self.score:
+            self.score.set_model(self.model)
+            scores = self.score.scores()
+            value = scores[self.score.monitor]
+        if value >= progress.best_score:
+            progress.best_step, progress.best_score = progress.step, value
+            progress.best_weights = weights
+        progress.validations.append(time.monotonic() - began)
+        shown = "".join(f"  {name} {number:.3f}" for name, number in scores.items())
+        say(f"{time.monotonic() - self.budget.started:4.0f} s  {self._status()}{shown}")
+
+    def _finite_weights(self) -> list[np.ndarray] | None:
+        # A step's loss is measured before its update, which may be the one that breaks the weights.
+        weights = self.model.get_weights()
+        return weights if all(np.isfinite(w).all() for w in weights) else None
+
+    def _keep_if_finite(self, on_disk: bool = False) -> None:
+        began = time.monotonic()
+        if (weights := self._finite_weights()) is None:
+            return
+        self.last_good = self.progress.step, weights
+        if on_disk:
+            self.checkpoint()
+            wait = max((time.monotonic() - began) / CHECKPOINT_SHARE, SECONDS_TO_FIRST_CHECKPOINT)
+            self.next_checkpoint = began + wait
+
+    def _add_to_average(self) -> None:
+        progress, weights = self.progress, self.model.get_weights()
+        if progress.summed:
+            weights = [a + b for a, b in zip(progress.summed_weights, weights, strict=True)]
+        progress.summed, progress.summed_weights = progress.summed + 1, weights
+
+    def _advance(self) -> None:
+        progress, now = self.progress, time.monotonic()
+        if total := self.budget.total_steps(self.steps_an_epoch):
+            progress.done = progress.step / total
+        else:
+            validation = sum(progress.validations[-1:] or [UNMEASURED_VALIDATION_SECONDS])
+            end = self.budget.deadline - 1.3 * validation * bool(self.score)
+            if now >= end:
+                progress.done = 1.0
+            elif (
+                self.clock < now
+            ):  # The first step's time is compilation, and must not eat warm-up.
+                progress.done += (1 - progress.done) * (now - self.clock) / (end - self.clock)
+        if self.clock > now:
+            self.next_checkpoint = now + SECONDS_TO_FIRST_CHECKPOINT
+        self.clock = now
+
+    def _status(self) -> str:
+        step = self.progress.step
+        return f"step {step}  epoch {step / self.steps_an_epoch:.1f}  loss {self.loss:.3f}"
