@@ -10,6 +10,7 @@ from typing import Any
 from keras_rcnn_tx import __version__, startup, training
 from keras_rcnn_tx.cli import demo, detection, translation
 from keras_rcnn_tx.cli.models import open_model
+from keras_rcnn_tx.data.writing import FORMATS
 from keras_rcnn_tx.models import Detector
 from keras_rcnn_tx.models.backbones import BACKBONES
 from keras_rcnn_tx.models.translation import transformer
@@ -37,6 +38,7 @@ def parser(from_process_start: bool = True) -> argparse.ArgumentParser:
     add = command("inspect", detection.inspect)
     add("data", metavar="DATA", help="a data set's folder or annotation file")
     _data_options(add, "default: every split")
+    add("--plots", type=Path, metavar="DIR", help="write class counts, box sizes and samples here")
     _json_option(add)
 
     add = command("train-detector", detection.train)
@@ -58,6 +60,9 @@ def parser(from_process_start: bool = True) -> argparse.ArgumentParser:
     add("images", nargs="+", type=Path, metavar="IMAGE_OR_DIR")
     add("--min-score", type=float, default=0.5, metavar="X", help="default: 0.5")
     _tile_option(add)
+    add("--out", type=Path, metavar="PATH", help="write label files here, in --format")
+    add("--format", choices=FORMATS, help="default: coco for .json, csv for .csv")
+    add("--ids", metavar="COCO.json", help="take the ids of COCO results from these annotations")
     add("--draw", type=Path, metavar="DIR", help="write pictures with the boxes here")
     _json_option(add)
 
@@ -88,6 +93,7 @@ def parser(from_process_start: bool = True) -> argparse.ArgumentParser:
     add("reference", metavar="REFERENCE", nargs="?", help="the translations of DATA")
     _data_options(add, "default: test, or else val, or else everything")
     _tile_option(add)
+    add("--report", type=Path, metavar="DIR", help="draw a detector's curves and mistakes here")
     _corpus_options(add)
     _search_options(add)
     _json_option(add)

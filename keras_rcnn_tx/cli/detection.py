@@ -1,20 +1,25 @@
 """The commands for detectors."""
 
+import collections
+import contextlib
+import os
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from keras_rcnn_tx import evaluation, training
+from keras_rcnn_tx import evaluation, plots, training
 from keras_rcnn_tx.cli.models import model_to_train, open_model
-from keras_rcnn_tx.cli.output import print_json, print_json_list, print_table, say_problems
+from keras_rcnn_tx.cli.output import json_list, print_json, print_table, say_problems
 from keras_rcnn_tx.console import say, tracked
-from keras_rcnn_tx.data import Augmentation, load_detection
+from keras_rcnn_tx.data import Augmentation, load_detection, write_detections
 from keras_rcnn_tx.data.image_index import is_image, walk
 from keras_rcnn_tx.data.splits import SPELLINGS
+from keras_rcnn_tx.data.writing import check_unused
 from keras_rcnn_tx.errors import InputError, listing
 from keras_rcnn_tx.models import Detector
 from keras_rcnn_tx.plots.boxes import draw_detections, picture_paths
+from keras_rcnn_tx.training.detection_plan import default_anchor_coverage
 
 
 def inspect(args: Namespace) -> None:
@@ -27,14 +32,25 @@ def inspect(args: Namespace) -> None:
         "boxes": sum(counts.values()),
         "ignored_boxes": sum(int(sample.ignore.sum()) for sample in data),
         "images_without_objects": sum(not len(sample.labels) for sample in data),
+        "anchor_coverage": default_anchor_coverage(data) if data.has_objects else None,
         "splits": data.splits,
         "classes": counts,
         "problems": data.problems,
     }
+    if args.plots:
+        args.plots.mkdir(parents=True, exist_ok=True)
+        plots.plot_class_counts(data).savefig(args.plots / "class-counts.png")
+        if data:
+            plots.plot_box_sizes(data).savefig(args.plots / "box-sizes.png")
+            plots.plot_samples(data).savefig(args.plots / "samples.png")
     if args.json:
         return print_json(report)
     print(f"{report['images']} images, {report['images_without_objects']} of them without objects")
     print(f"{report['boxes']} boxes, {report['ignored_boxes']} of them crowd or difficult")
+    if data.has_objects:
+        print(
+            f"{report['anchor_coverage']:.1%} of the objects fit an anchor that training would choose"
+        )
     print(f"splits: {', '.join(f'{name} {n}' for name, n in data.splits.items()) or 'none'}\n")
     print_table(("class", "boxes"), counts.items())
     print(f"\n{len(data.problems)} problems", *data.problems, sep="\n  ")
@@ -84,37 +100,47 @@ def detect(args: Namespace) -> int:
         raise InputError(f"There are no images at {listing(args.images)}.")
     if not 0 <= args.min_score <= 1:
         raise InputError(f"--min-score must lie in 0..1, not {args.min_score}.")
+    form = args.format or {".json": "coco", ".csv": "csv"}.get(args.out and args.out.suffix.lower())
+    if bool(form) != bool(args.out) or (args.ids and form != "coco"):
+        raise InputError("Label files need both --out and --format, and --ids is for coco.")
+    if args.out:
+        check_unused(args.out)
+    ids_from = (
+        load_detection(args.ids, images=os.path.commonpath(_folders(paths))) if args.ids else None
+    )
     pictures = picture_paths(paths, args.draw) if args.draw else {}
     model, failures = open_model(args, Detector), []
 
-    def results() -> Iterator[dict[str, Any]]:
-        answers = model.stream(paths, args.min_score, yield_errors=True)
-        for path, found in zip(paths, tracked(answers, len(paths), "detecting"), strict=True):
+    def answers(show: Callable[[dict[str, Any]], None]) -> Iterator[Any]:
+        stream = model.stream(paths, args.min_score, yield_errors=True)
+        for path, found in zip(paths, tracked(stream, len(paths), "detecting"), strict=True):
             if isinstance(found, InputError):
                 failures.append(path)
                 say(f"keras-rcnn-tx: error: {found}")
-                continue
-            if args.draw:
-                draw_detections(path, found).save(pictures[path], quality=90)
-            boxes = found.boxes.astype(float).round(2).tolist()
-            rows = zip(boxes, found.names, found.scores.tolist(), strict=True)
-            yield {
-                "image": str(path),
-                "width": found.image_size[1],
-                "height": found.image_size[0],
-                "detections": [{"box": b, "label": n, "score": round(s, 6)} for b, n, s in rows],
-            }
+            else:
+                if args.draw:
+                    draw_detections(path, found).save(pictures[path], quality=90)
+                size = {"width": found.image_size[1], "height": found.image_size[0]}
+                rows = [{"box": b, "label": n, "score": s} for b, n, s in found.rows()]
+                show({"image": str(path), **size, "detections": rows})
+            yield found
 
-    if args.json:
-        print_json_list(results())
-    else:
-        for result in results():
-            print(f"{result['image']}: {len(result['detections'])} found")
-            for row in result["detections"]:
-                print(
-                    f"  {row['label']}  {row['score']:.2f} ", *(round(edge) for edge in row["box"])
-                )
+    with json_list() if args.json else contextlib.nullcontext(_print_detections) as show:
+        if args.out:
+            write_detections(args.out, form, paths, answers(show), model.category_ids, ids_from)
+        else:
+            collections.deque(answers(show), maxlen=0)
     return 2 if failures else 0
+
+
+def _folders(paths: list[Path]) -> set[Path]:
+    return {path.absolute().parent for path in paths}
+
+
+def _print_detections(result: dict[str, Any]) -> None:
+    print(f"{result['image']}: {len(result['detections'])} found")
+    for row in result["detections"]:
+        print(f"  {row['label']}  {row['score']:.2f} ", *(round(edge) for edge in row["box"]))
 
 
 def evaluate(args: Namespace, model: Detector) -> None:
@@ -127,9 +153,12 @@ def evaluate(args: Namespace, model: Detector) -> None:
         data = data.subset(sample for sample in data if split in sample.splits)
         say(f"Scoring the {split} split.")
     say_problems(data.problems)
-    scores = evaluation.evaluate_detector(
-        model, data, progress=lambda found: tracked(found, len(data), "scoring")
-    )
+    if args.report:
+        args.report.mkdir(parents=True, exist_ok=True)
+    found = list(tracked(model.stream(data, min_score=0), len(data), "scoring"))
+    scores = evaluation.score_detections(found, data)
+    if args.report:
+        plots.write_report(args.report, found, data)
     if scores["classes_unknown_to_model"]:
         say(f"note: the model lacks {listing(scores['classes_unknown_to_model'])}; these score 0.")
     if args.json:
@@ -138,6 +167,16 @@ def evaluate(args: Namespace, model: Detector) -> None:
         "{images} images: COCO AP {ap:.3f}, AP50 {ap50:.3f}, AP75 {ap75:.3f}, AR {ar:.3f}; "
         "VOC AP {voc_ap:.3f}, 11-point {voc07_ap:.3f}\n".format(**scores)
     )
-    header = ("class", "objects", "AP", "AP50", "VOC AP", "precision", "recall")
+    header = (
+        "class",
+        "objects",
+        "AP",
+        "AP50",
+        "VOC AP",
+        "precision",
+        "recall",
+        "best F1",
+        "from score",
+    )
     print_table(header, ((name, *row.values()) for name, row in scores["classes"].items()))
     print("\nPrecision and recall are at a score of 0.5 and an IoU of 0.5.")

@@ -1,7 +1,8 @@
 """Results, on standard output."""
 
+import contextlib
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from rich.cells import cell_len
@@ -13,13 +14,18 @@ def print_json(value: Any) -> None:
     print(json.dumps(value, ensure_ascii=False, indent=2))
 
 
-def print_json_list(items: Iterable[Any]) -> None:
-    """Print a JSON list an item at a time, and close it even if `items` fails."""
+@contextlib.contextmanager
+def json_list() -> Iterator[Callable[[Any], None]]:
+    """Yield a function that prints one more item of a JSON list, and close the list in any case."""
     separator = "["
+
+    def show(item: Any) -> None:
+        nonlocal separator
+        print(separator, json.dumps(item, ensure_ascii=False), sep="\n", end="", flush=True)
+        separator = ","
+
     try:
-        for item in items:
-            print(separator, json.dumps(item, ensure_ascii=False), sep="\n", end="", flush=True)
-            separator = ","
+        yield show
     finally:
         print("[]" if separator == "[" else "\n]")
 

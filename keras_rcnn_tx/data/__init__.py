@@ -13,3 +13,4 @@ from keras_rcnn_tx.data.selective_search import SelectiveSearch
 from keras_rcnn_tx.data.tiling import Tiling
 from keras_rcnn_tx.data.tokenizer import Tokenizer
 from keras_rcnn_tx.data.translation_batches import TranslationBatches
+from keras_rcnn_tx.data.writing import write_detections

@@ -1,6 +1,6 @@
 """What a detector found in one image."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -40,6 +40,11 @@ class Detections:
     @property
     def names(self) -> list[str]:
         return [self.class_names[label] for label in self.labels]
+
+    def rows(self) -> Iterator[tuple[list[float], str, float]]:
+        """Yield each box, name and score, rounded for writing."""
+        boxes, scores = self.boxes.astype(float).round(2), self.scores.astype(float).round(6)
+        return zip(boxes.tolist(), self.names, scores.tolist(), strict=True)
 
     def __len__(self) -> int:
         return len(self.labels)

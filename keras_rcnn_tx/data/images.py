@@ -5,6 +5,7 @@ Sizes are (height, width).
 
 import math
 import os
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,6 +21,8 @@ from keras_rcnn_tx.errors import InputError
 ImageSource: TypeAlias = str | os.PathLike[str] | np.ndarray | Image.Image
 Size: TypeAlias = tuple[int, int]
 SUFFIXES = {".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+# Pillow warns from half its limit on, which survey cameras pass.
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 _UNREADABLE = (OSError, SyntaxError, ValueError, Image.DecompressionBombError)
 
 

@@ -4,7 +4,7 @@ import collections
 import os
 from pathlib import Path
 
-from keras_rcnn_tx.data.formats import coco, voc, yolo
+from keras_rcnn_tx.data.formats import box_list, coco, voc, yolo
 from keras_rcnn_tx.data.formats.record import Annotations
 from keras_rcnn_tx.data.image_index import ImageIndex, is_image, walk
 from keras_rcnn_tx.data.splits import SPELLINGS, canonical, splits_named_in
@@ -60,7 +60,9 @@ class Layout:
         labelled = yolo.read(labels, self._name_files() if labels else [])
         if self.path.suffix.lower() in YAML:
             return [labelled]
-        return [voc.read(by_suffix[".xml"]), coco.read(instances or by_suffix[".json"]), labelled]
+        tables = box_list.read(by_suffix[".csv"] + by_suffix[".tsv"])
+        documents = coco.read(instances or by_suffix[".json"])
+        return [voc.read(by_suffix[".xml"]), documents, labelled, tables]
 
     def listed_splits(self, wanted: str | None) -> dict[str, list[tuple[str, Path]]]:
         """Return for each split that a list or a `data.yaml` defines its names, with their source."""
@@ -70,7 +72,9 @@ class Layout:
             settings = yolo.read_settings(file) if file.suffix.lower() in YAML else {}
             for key in set(settings) & set(SPELLINGS):
                 for place in settings[key] if isinstance(settings[key], list) else [settings[key]]:
-                    target = Path(os.path.normpath(file.parent / str(place)))
+                    if not isinstance(place, str):
+                        raise InputError(f"{file}: '{key}' must be a path, or a list of paths.")
+                    target = Path(os.path.normpath(file.parent / place))
                     if target.suffix == ".txt" and target.is_file():
                         lists.append((canonical(key), target))
                     elif place and target.is_dir() and not splits_named_in(self._parts(target)):
@@ -83,7 +87,7 @@ class Layout:
 
     def folder_splits(self, source: Path, image: Path | None, wanted: str | None) -> set[str]:
         """Return the splits that the names of an annotation's and an image's folders state."""
-        holds_many = source.suffix.lower() == ".json"
+        holds_many = source.suffix.lower() in (".json", ".csv", ".tsv")
         places = [self._parts(source.with_suffix("") if holds_many else source.parent)]
         places += [self._parts(image.parent)] if image else []
         named = next(filter(None, map(splits_named_in, places)), set())

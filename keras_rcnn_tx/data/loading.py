@@ -10,7 +10,7 @@ from keras_rcnn_tx.data.detection_data import DetectionData, Sample
 from keras_rcnn_tx.data.formats.record import Record
 from keras_rcnn_tx.data.images import read_header
 from keras_rcnn_tx.data.layout import Layout
-from keras_rcnn_tx.data.placement import place_boxes
+from keras_rcnn_tx.data.placement import place_boxes, refuse_corners_as_sides
 from keras_rcnn_tx.data.splits import NoSuchSplit, canonical
 from keras_rcnn_tx.errors import InputError, listing
 
@@ -21,7 +21,7 @@ def load_detection(
     images: str | os.PathLike[str] | None = None,
     exif: str = "upright",
 ) -> DetectionData:
-    """Read a Pascal VOC, COCO or YOLO data set from its folder or its annotation file.
+    """Read a data set in any format of `docs/data.md` from its folder or its annotation file.
 
     `split` picks the images of one split; without it, all are read. `images` is the folder of the
     images, where it is not near the annotations. `exif` says whether the boxes of a rotated photo
@@ -36,7 +36,7 @@ def load_detection(
     problems = [problem for annotations in found for problem in annotations.problems]
     if not records:
         raise InputError(
-            f"{path} holds no Pascal VOC (.xml), COCO (.json) or YOLO (.txt) annotations. "
+            f"{path} holds no Pascal VOC (.xml), COCO (.json), YOLO (.txt) or CSV annotations. "
             + " ".join(problems[:3])
         )
     wanted = split and canonical(split)
@@ -52,13 +52,16 @@ def load_detection(
     names = [*declared, *sorted({b.name for r in records for b in r.boxes} - set(declared))]
     category_ids = [key for name in names if (key := ids.get(name)) is not None]
 
-    samples, numbers = [], {name: label for label, name in enumerate(names)}
+    headers = {}
     for image in chosen:
         try:
-            header = read_header(image)
+            headers[image] = read_header(image)
         except InputError as error:
             problems.append(f"{error}. It is left out.")
-            continue
+    refuse_corners_as_sides((by_image[image], *header) for image, header in headers.items())
+
+    samples, numbers = [], {name: label for label, name in enumerate(names)}
+    for image, header in headers.items():
         record = by_image[image]
         size, corners, kept = place_boxes(record, *header, exif, problems)
         boxes = [record.boxes[index] for index in kept]
@@ -109,7 +112,8 @@ def _locate(
                 lost.append(f"{record.references[-1]} (from {record.source.name}) {fault}")
             continue
         [image] = matches
-        splits[image] |= listed.get(image) or layout.folder_splits(record.source, image, wanted)
+        stated = {record.split} if record.split else listed.get(image)
+        splits[image] |= stated or layout.folder_splits(record.source, image, wanted)
         twice += image in by_image
         by_image[image] = _agreed(by_image.get(image, record), record, image)
     if lost:

@@ -1,7 +1,5 @@
 """Pairs of sentences, from two text files or from one table."""
 
-import csv
-import itertools
 import json
 import os
 import random
@@ -11,11 +9,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from keras_rcnn_tx.data.tables import csv_rows, table_lines
 from keras_rcnn_tx.data.text import nfc, read_lines
 from keras_rcnn_tx.errors import InputError, listing
 
 PathLike = str | os.PathLike[str]
-_SEPARATORS = ",;\t|"
 _QUOTED = re.compile('"([^"]|"")*"')
 _USUAL_COLUMNS = (("source", "target"), ("src", "tgt"), ("src", "trg"))
 
@@ -127,19 +125,9 @@ def _is_shifted(shorter: list[str], longer: list[str]) -> bool:
 Rows = Iterator[tuple[int, Sequence[str] | None, Sequence[Any]]]  # line number, names, cells
 
 
-def _table_lines(path: PathLike, separators: str) -> Iterator[str]:
-    for number, line in enumerate(read_lines(path), 1):
-        rows = line.strip().split("\r")
-        if number == 1 and len(rows) > 1 and all(set(row) & set(separators) for row in rows):
-            raise InputError(
-                f"{path} ends its rows with carriage returns alone. Save it with line feeds."
-            )
-        yield line
-
-
 def _tab_rows(path: PathLike) -> Rows:
     names = None
-    for number, line in enumerate(_table_lines(path, "\t"), 1):
+    for number, line in enumerate(table_lines(path, "\t"), 1):
         cells = [_unquoted(cell) for cell in line.split("\t")]
         if number == 1 and _usual(cells):
             names = cells
@@ -153,27 +141,9 @@ def _unquoted(cell: str) -> str:
 
 
 def _csv_rows(path: PathLike) -> Rows:
-    text = (line + "\n" for line in _table_lines(path, _SEPARATORS))
-    top = list(itertools.islice(text, 10))
-    # A title, or Excel's "sep=;", may stand above the header.
-    filled = [n for n, line in enumerate(top) if line.strip() and not line.startswith("sep=")]
-    if not filled:
-        return
-    at = next((n for n in filled if _usual(re.split(f'[{_SEPARATORS}"]', top[n]))), filled[0])
-    delimiter = max(_SEPARATORS, key=top[at].count)
-    lines = itertools.chain(top[at:], text)
-    rows = csv.reader(lines, delimiter=delimiter, strict=True, skipinitialspace=True)
-    try:
-        names = [name.strip() for name in next(rows)]
-        for cells in rows:
-            if any(cell.strip() for cell in cells[len(names) :]):
-                raise csv.Error(
-                    f"more than {len(names)} cells; put quotes around text that holds '{delimiter}'"
-                )
-            if any(cell.strip() for cell in cells):
-                yield at + rows.line_num, names, cells
-    except csv.Error as error:
-        raise InputError(f"{path}, line {at + rows.line_num}: {error}.") from error
+    rows = csv_rows(path, _usual)
+    names = [name.strip() for name in next(rows, (0, []))[1]]
+    return ((number, names, cells) for number, cells in rows)
 
 
 def _json_rows(path: PathLike) -> Rows:

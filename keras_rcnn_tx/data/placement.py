@@ -1,5 +1,9 @@
 """Placing a record's boxes on the upright image, and leaving out those that cannot be used."""
 
+import collections
+from collections.abc import Iterable
+from pathlib import Path
+
 import numpy as np
 
 from keras_rcnn_tx.data.formats.record import Record
@@ -12,7 +16,7 @@ def place_boxes(
 ) -> tuple[Size, np.ndarray, list[int]]:
     """Return the upright size, the usable boxes [M, 4], and their places in `record.boxes`."""
     where = str(record.source)
-    if record.image_id is not None:
+    if record.references[0] != record.source.stem:
         where += f", image {record.references[0]}"
     upright = (stored[1], stored[0]) if orientation > 4 else stored
     on_stored = exif == "stored"
@@ -59,6 +63,26 @@ def place_boxes(
     indices = list(kept.values())
     boxes = boxes[indices]
     return upright, _turned(boxes, stored, orientation) if on_stored else boxes, indices
+
+
+def refuse_corners_as_sides(images: Iterable[tuple[Record, Size, int]]) -> None:
+    """Refuse a file whose widths and heights overshoot the images, but would all do as far corners."""
+    # For each file: its boxes, those that overshoot, and those that cannot be corners.
+    tallies: dict[Path, np.ndarray] = collections.defaultdict(lambda: np.zeros(3, int))
+    for record, stored, orientation in images:
+        if not record.by_sides or not record.boxes:
+            continue
+        height, width = record.size or (stored[::-1] if orientation > 4 else stored)
+        limits = np.array([1, 1] if record.relative else [width, height]) * 1.03
+        near, far = np.hsplit(np.array([box.corners for box in record.boxes]), 2)
+        not_corners = ((far - near < near) | (far - near > limits)).any(axis=1)
+        tallies[record.source] += (len(near), (far > limits).any(axis=1).sum(), not_corners.sum())
+    for source, (boxes, overshooting, not_corners) in tallies.items():
+        if overshooting >= boxes / 5 and not not_corners:
+            raise InputError(
+                f"{source}: {overshooting} of {boxes} boxes reach outside their image, and all would "
+                "fit as left, top, right, bottom. Write each as left, top, width, height."
+            )
 
 
 def _turned(boxes: np.ndarray, stored: Size, orientation: int) -> np.ndarray:

@@ -44,7 +44,8 @@ def score_detections(
     """Return COCO's and VOC's measures of one `Detections` for each image of `data`.
 
     Classes match by name. "classes" has the measures of each class that has objects, with its
-    precision and recall at `min_score` and an IoU of 0.5. A size with no objects gives None.
+    precision and recall at `min_score` and an IoU of 0.5, and the floor that gives its best
+    F1. A size with no objects gives None.
     """
     if len(found) != len(data):
         raise InputError(
@@ -60,8 +61,7 @@ def score_detections(
             f"The data's classes ({listing(unknown)}) and the model's "
             f"({listing(found[0].class_names)}) have no name in common."
         )
-    numbers = {name: label for label, name in enumerate(names)}
-    found = [_renumbered(detections, numbers) for detections in found]
+    found = in_the_datas_classes(found, data)
     most = max(len(sample.labels) for sample in data)
     cap = 100 if most <= 100 else most * 3 // 2
     precision, recall = coco_curves(found, data.samples, len(names), cap)
@@ -70,6 +70,7 @@ def score_detections(
     classes = {}
     for k in present:
         at_floor = ranked[k].precision_and_recall(min_score)
+        best_f1, best_floor = ranked[k].best_f1()
         classes[names[k]] = {
             "objects": ranked[k].objects,
             "ap": _mean(precision[:, :, k, 0]),
@@ -77,6 +78,8 @@ def score_detections(
             "voc_ap": ranked[k].average_precision(),
             "precision": at_floor[0],
             "recall": at_floor[1],
+            "best_f1": best_f1,
+            "best_min_score": best_floor,
         }
     return {
         "images": len(data),
@@ -98,12 +101,12 @@ def _mean(values: np.ndarray) -> float | None:
     return float(values[values > -1].mean()) if (values > -1).any() else None
 
 
-def _renumbered(found: Detections, numbers: dict[str, int]) -> Detections:
-    labels = np.array([numbers.get(name, -1) for name in found.names], "int32")
-    kept = labels >= 0
-    return Detections(
-        found.boxes[kept], labels[kept], found.scores[kept], tuple(numbers), found.image_size
-    )
+def in_the_datas_classes(found: Sequence[Detections], data: DetectionData) -> list[Detections]:
+    """Return the detections with the labels that `data` has for their names, and no others."""
+    numbers, names = {n: k for k, n in enumerate(data.class_names)}, tuple(data.class_names)
+    labels = (np.array([numbers.get(name, -1) for name in f.names], "int32") for f in found)
+    pairs = zip(found, labels, strict=True)
+    return [replace(f, labels=k, class_names=names).keeping(k >= 0) for f, k in pairs]
 
 
 def _unbatched(inputs: Any, targets: dict[str, np.ndarray]) -> Iterator[Sample]:

@@ -19,12 +19,22 @@ class Ranking(NamedTuple):
     def average_precision(self, eleven_point: bool = False) -> float:
         """Return the area under the precision envelope, or VOC 2007's mean at eleven recalls."""
         found = np.cumsum(self.hits)
-        precision = found / np.arange(1, len(found) + 1)
-        envelope = np.maximum.accumulate(precision[::-1])[::-1]
+        envelope = np.maximum.accumulate(self.curve()[0][::-1])[::-1]
         if not eleven_point:
             return float(envelope[self.hits].sum() / self.objects)
         reached = np.searchsorted(10 * found, np.arange(11) * self.objects)
         return float(np.append(envelope, 0)[reached].mean())
+
+    def curve(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the precision and the recall with each detection's score as the floor."""
+        found = np.cumsum(self.hits)
+        return found / np.arange(1, len(found) + 1), found / self.objects
+
+    def best_f1(self) -> tuple[float, float]:
+        """Return the best F1 that a score floor can give, and that floor."""
+        f1 = 2 * np.cumsum(self.hits) / (np.arange(1, len(self.hits) + 1) + self.objects)
+        f1[:-1] *= self.scores[:-1] > self.scores[1:]  # A floor cannot part equal scores.
+        return (float(f1.max()), float(self.scores[f1.argmax()])) if f1.any() else (0.0, 1.0)
 
     def precision_and_recall(self, min_score: float) -> tuple[float, float]:
         hits = self.hits[self.scores >= min_score]

@@ -13,6 +13,7 @@ from keras_rcnn_tx.backend import Shape, Tensor
 from keras_rcnn_tx.layers.anchors import Anchors
 from keras_rcnn_tx.layers.conv_block import ConvBlock
 from keras_rcnn_tx.ops.anchors import cells_inside
+from keras_rcnn_tx.ops.boxes import clip_boxes
 from keras_rcnn_tx.ops.proposals import select_proposals
 from keras_rcnn_tx.serialization import Float32Layer, register
 
@@ -23,14 +24,15 @@ class RPN(Float32Layer):
 
     `depth` 3×3 convolutions of `channels` feed two 1×1 convolutions, for 2k softmax scores
     (background, object) and 4k deltas. The best `candidates` of each map go into NMS, which keeps
-    `proposals` boxes, or `training_proposals` while training.
+    `proposals` boxes; training may have other numbers.
 
     Takes a map or a list of maps. In a padded batch it also takes `image_size` [B, 2], and
     `grown_size` if the maps cover more than that. Returns a dict of:
 
     - "proposals" [B, R, 4], best first, and "scores" [B, R]; empty places score -1
     - "anchors" [B, A, 4], "logits" [B, A, 2] and "deltas" [B, A, 4]
-    - "inside" [B, A]: the anchors that do not belong to padding
+    - "inside" [B, A]: the anchors to learn from: none on padding, and without `train_on_border`
+      none that cross the image's edge
 
     >>> outputs = RPN(channels=256, proposals=50)(keras.Input((4, 6, 32)))
     >>> outputs["proposals"].shape, outputs["logits"].shape
@@ -44,8 +46,10 @@ class RPN(Float32Layer):
         depth: int = 1,
         candidates: int = 6000,
         proposals: int = 300,
+        training_candidates: int | None = None,
         training_proposals: int | None = None,
         nms_threshold: float = 0.7,
+        train_on_border: bool = True,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -54,7 +58,9 @@ class RPN(Float32Layer):
         self.depth = depth
         self.candidates = candidates
         self.proposals = proposals
+        self.training_candidates = training_candidates
         self.training_proposals = training_proposals
+        self.train_on_border = train_on_border
         self.nms_threshold = nms_threshold
         shared = {"stddev": 0.01, "dtype": self.dtype_policy}
         self.hidden = [
@@ -106,12 +112,15 @@ class RPN(Float32Layer):
             [ops.stop_gradient(level) for level in deltas],
             inside,
             image_size,
-            self.candidates,
+            (training and self.training_candidates) or self.candidates,
             (training and self.training_proposals) or self.proposals,
             self.nms_threshold,
         )
         per_anchor = {"anchors": anchors, "logits": logits, "deltas": deltas, "inside": inside}
         joined = {name: ops.concatenate(levels, axis=1) for name, levels in per_anchor.items()}
+        if not self.train_on_border:
+            cut = ops.not_equal(clip_boxes(joined["anchors"], image_size), joined["anchors"])
+            joined["inside"] = joined["inside"] & ~ops.any(cut, axis=-1)
         return {"proposals": proposals, "scores": scores, **joined}
 
     def compute_output_spec(self, features: Any, *args: Any, **kwargs: Any) -> dict[str, Tensor]:

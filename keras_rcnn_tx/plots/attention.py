@@ -1,6 +1,5 @@
 """Pictures of attention and of the positional encoding, as Matplotlib figures."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,12 +9,7 @@ from keras_rcnn_tx.backend import to_numpy
 from keras_rcnn_tx.errors import InputError
 from keras_rcnn_tx.layers.positions import sinusoids
 from keras_rcnn_tx.models import Transformer
-
-
-def _figure(width: float, height: float) -> Any:
-    from matplotlib.figure import Figure  # A third of a second, which most programs never need.
-
-    return Figure((width, height), layout="constrained")
+from keras_rcnn_tx.plots.figures import new_figure, panels
 
 
 def plot_attention(weights: Any, queries: Sequence[str], keys: Sequence[str]) -> Any:
@@ -25,11 +19,9 @@ def plot_attention(weights: Any, queries: Sequence[str], keys: Sequence[str]) ->
         raise InputError(
             f"Expected weights [heads, {len(queries)}, {len(keys)}], but got {weights.shape}."
         )
-    columns = min(len(weights), 4)
-    rows = math.ceil(len(weights) / columns)
-    figure = _figure(columns * (1.2 + 0.2 * len(keys)), rows * (1.4 + 0.2 * len(queries)))
-    for head, panel in enumerate(weights):
-        axes = figure.add_subplot(rows, columns, head + 1, title=f"head {head + 1}")
+    titles = [f"head {head + 1}" for head in range(len(weights))]
+    figure, heads = panels(titles, (1.2 + 0.2 * len(keys), 1.4 + 0.2 * len(queries)))
+    for axes, panel in zip(heads, weights, strict=True):
         axes.imshow(panel, vmin=0, vmax=1, cmap="Blues")
         # A token with dollar signs is text, not a formula.
         axes.set_xticks(range(len(keys)), keys, rotation=90, fontsize=8, parse_math=False)
@@ -54,7 +46,7 @@ def plot_translation(
 
 def plot_positional_encoding(length: int = 100, width: int = 128) -> Any:
     """Return a figure of what `PositionalEncoding` adds at each position."""
-    figure = _figure(7, 4)
+    figure = new_figure(7, 4)
     axes = figure.add_subplot(xlabel="channel", ylabel="position")
     table = to_numpy(sinusoids(np.arange(length), width))
     figure.colorbar(axes.imshow(table, vmin=-1, vmax=1, cmap="RdBu", aspect="auto"))

@@ -29,6 +29,7 @@ from keras_rcnn_tx.models import (
     FasterRCNN,
     FittedInStages,
     ProposalDetector,
+    ResNet,
     SPPNet,
 )
 from keras_rcnn_tx.models.base import seeded
@@ -242,7 +243,9 @@ def _adapted(
     model = pretrained.with_classes(model, data.class_names, seed)
     # A size that the time affords stays, since the model has learned at it.
     if image_size or model.image_size[0] > plan.choose_image_size(data, budget, math.inf)[0]:
-        model.image_size = Resize.of(image_size or plan.choose_image_size(data, budget)).sides
+        # Public checkpoints have heavy backbones, for which more steps are worth more than pixels.
+        smaller = plan.choose_image_size(data, budget, 0.75 * plan.WANTED_OBJECT_SIDE)
+        model.image_size = Resize.of(image_size or smaller).sides
     if not isinstance(model, ProposalDetector) and not (tiling is None and model.tiling):
         model.tiling = _size_and_tiling(data, budget, image_size, tiling)[1]
     most, _ = plan.crowding(data.subset(s.keeping(~s.ignore) for s in data), model.tiling)
@@ -257,6 +260,9 @@ def _adapted(
             model.class_loss_weight = NEW_CLASSES_WEIGHT
         if budget.minutes and not backend.gpu():  # A few epochs are too few to overfit in.
             model.dropout = 0.0
+            trunk = model.backbone
+            if isinstance(trunk, ResNet) and not trunk.get_layer("conv1").trainable:
+                model.freeze("layer2_*")  # Its gradients are the dearest, and matter least.
     if isinstance(model, FasterRCNN):
         model.rpn.proposals = max(model.rpn.proposals, 3 * most)
         model.rpn.candidates = max(model.rpn.candidates, 12 * most)

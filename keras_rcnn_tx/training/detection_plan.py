@@ -11,6 +11,7 @@ from keras_rcnn_tx.data import DetectionData, Resize, SelectiveSearch, Tiling
 from keras_rcnn_tx.data.crop_batches import most_in_a_window
 from keras_rcnn_tx.data.images import round_up
 from keras_rcnn_tx.data.overlap import overlaps
+from keras_rcnn_tx.data.tiling import LEVEL_STEP
 from keras_rcnn_tx.models import (
     RCNN,
     FasterRCNN,
@@ -94,11 +95,17 @@ def choose_strides(data: DetectionData, resize: Resize | Tiling, fine: bool) -> 
     return (*[4] * bool(fine or tiny), 8, 16, *[32] * bool(coarse))
 
 
-def anchor_coverage(data: DetectionData, resize: Resize | Tiling, anchors: layers.Anchors) -> float:
-    """Return the share of the objects that some anchor, centred on them, overlaps by half."""
+def default_anchor_coverage(data: DetectionData) -> float:
+    """Return the share of the objects that an anchor of a default run overlaps by half, if centred."""
+    size = choose_image_size(data, Budget())
+    resize = choose_tiling(data, size) or Resize.of(size)
+    anchors = choose_anchors(data, resize, choose_strides(data, resize, bool(backend.gpu())))
     sides, _ = data.object_sides(_scales(data, resize))
     shapes = cell_anchors(np.ravel(anchors.sizes).tolist(), anchors.ratios)
-    return float((overlaps(np.hstack([-sides, sides]) / 2, shapes).max(axis=1) >= 0.5).mean())
+    steps = range(len(resize.scales(data[0].size))) if isinstance(resize, Tiling) else [0]
+    boxes = np.hstack([-sides, sides]) / 2
+    best = np.max([overlaps(boxes / LEVEL_STEP**level, shapes).max(axis=1) for level in steps], 0)
+    return float((best >= 0.5).mean())
 
 
 def plan_faster_rcnn(

@@ -46,7 +46,13 @@ class Recipe(NamedTuple):
 def vgg16_on_voc07(class_names: Sequence[str], weights: Any, **kwargs: Any) -> FasterRCNN:
     """Ren et al. (2015): conv5_3, nine anchors, RoI pooling, and VGG's own fc6 and fc7."""
     head = layers.BoxHead(len(class_names), (4096, 4096), dropout=0.5, name="box_head")
-    rpn = layers.RPN(channels=512, candidates=12000, training_proposals=2000, name="rpn")
+    rpn = layers.RPN(
+        channels=512,
+        training_candidates=12000,
+        training_proposals=2000,
+        train_on_border=False,
+        name="rpn",
+    )
     kwargs = {"image_size": (600, 1000), "nms_threshold": 0.3, **kwargs}
     model = FasterRCNN(
         class_names, "vgg16", weights=weights, form="paper", rpn=rpn, box_head=head, **kwargs
@@ -71,7 +77,9 @@ def resnet50_fpn_on_coco(class_names: Sequence[str], weights: Any, **kwargs: Any
         class_names,
         trunk,
         pyramid=layers.FeaturePyramid(256, extra_levels=1, name="pyramid"),
-        rpn=layers.RPN(anchors, 256, candidates=2000, proposals=1000, name="rpn"),
+        rpn=layers.RPN(
+            anchors, 256, candidates=1000, proposals=1000, training_candidates=2000, name="rpn"
+        ),
         roi_layer=layers.RoIAlign(7, [1 / stride for stride in strides], name="roi_layer"),
         box_head=layers.BoxHead(len(class_names), name="box_head"),
         region_assigner=TargetAssigner(layers.Matcher(), layers.BalancedSampler(512, 0.25)),
@@ -91,10 +99,10 @@ RECIPES = {
     "voc07-vgg16": Recipe(
         vgg16_on_voc07,
         images=1,
-        steps=70_000,
+        steps=80_000,
         learning_rate=1e-3,
         warm_up_steps=0,
-        drops=(50_000,),
+        drops=(60_000,),
         weight_decay=5e-4,
         augmentation=Augmentation(zoom=1, **_FLIPS),
         eleven_point=True,

@@ -116,6 +116,8 @@ def _new_model(
         return LSTMTranslator(
             tokenizer, width=2 * size["width"], dropout=size["embedding_dropout"], seed=seed
         )
+    if preset in PAPER_RUNS:
+        return Transformer(tokenizer, preset=preset, length_penalty=0.6, length_offset=5, seed=seed)
     return (
         Transformer(tokenizer, preset=preset, seed=seed)
         if preset

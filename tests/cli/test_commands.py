@@ -82,6 +82,28 @@ def test_detect_keeps_order_draws_twins_apart_and_outlasts_a_bad_file(
     assert (tmp_path / "01.png").read_bytes() == (folder / "05.png").read_bytes()
 
 
+def test_detect_writes_labels_that_read_back_and_never_overwrites_them(
+    command, detector_file, folder, tmp_path
+):
+    arguments = ("detect", detector_file, folder, "--out", tmp_path / "new.csv", "--json")
+    printed = json.loads(command(*arguments).out)
+    report = json.loads(command("inspect", tmp_path / "new.csv", "--json", "--plots", tmp_path).out)
+    assert (report["images"], report["boxes"]) == (20, sum(len(r["detections"]) for r in printed))
+    assert len(list(tmp_path.glob("*.png"))) == 3
+    assert "never overwritten" in command(*arguments, status=2).err
+
+    document = {
+        "images": [{"id": 41, "file_name": "01.png"}],
+        "annotations": [],
+        "categories": [{"id": 9, "name": n} for n in [printed[1]["detections"][0]["label"]]],
+    }
+    write(tmp_path, {"ids.json": json.dumps(document)})
+    files = ("--out", tmp_path / "results.json", "--ids", tmp_path / "ids.json")
+    command("detect", detector_file, folder / "01.png", *files)
+    results = json.loads((tmp_path / "results.json").read_text())
+    assert {(entry["image_id"], entry["category_id"]) for entry in results} == {(41, 9)}
+
+
 def test_evaluate_scores_both_kinds_of_model(
     command, detector_file, folder, translator_file, corpus
 ):

@@ -4,6 +4,7 @@ import unicodedata
 import numpy as np
 import pytest
 
+import keras_rcnn_tx as krt
 from keras_rcnn_tx import InputError
 from keras_rcnn_tx.data import DetectionData, Detections, Sample
 from keras_rcnn_tx.evaluation import evaluate_detector, score_detections, score_translations
@@ -90,3 +91,23 @@ def test_the_tokenizer_suits_the_script(text, name):
 def test_references_of_the_wrong_count_or_nesting_are_refused(references):
     with pytest.raises(InputError, match="eferences"):
         score_translations(["a", "b"], references)
+
+
+def test_mistakes_and_the_best_floor_on_paper(tmp_path):
+    boxes = np.array([[x, 0, x + 10, 10] for x in range(0, 100, 20)], "float32")
+    truth = np.array([0, 0, 1, 1])
+    sample = krt.data.Sample(
+        np.zeros((10, 100, 3), "uint8"), (10, 100), boxes[:4], truth, np.arange(4) == 3
+    )
+    data = krt.data.DetectionData([sample], ["$cat^$", "dog"])
+    # A hit, a faint hit, a dog called a cat, a cat on an ignored box, and a cat on nothing.
+    scores = np.array([0.9, 0.2, 0.8, 0.1, 0.7])
+    found = [krt.data.Detections(boxes, np.ones(5, int), scores, ("dog", "$cat^$"), (10, 100))]
+    mistakes = krt.evaluation.find_mistakes(found, data)
+    assert mistakes.confusion.tolist() == [[1, 0, 1], [1, 0, 0], [1, 0, 0]]
+    assert [(m.name, m.score) for m in mistakes.misses] == [("dog", 0), ("$cat^$", 0.2)]
+    assert [alarm.score for alarm in mistakes.false_alarms] == [0.8, 0.7]
+    cat = krt.evaluation.score_detections(found, data)["classes"]["$cat^$"]
+    assert (cat["best_f1"], cat["best_min_score"]) == (2 / 3, 0.9)
+    krt.plots.write_report(tmp_path, found, data)
+    assert len(list(tmp_path.glob("*.png"))) == 4

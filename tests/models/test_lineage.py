@@ -27,7 +27,7 @@ def test_a_model_learns_and_moves_its_boxes_towards_the_objects(trained, scenes)
     scores = krt.evaluation.evaluate_detector(trained, scenes)
     assert scores["ap50"] > 0.7
     # One proposal an object, all 3 px to the right of it.
-    shifted = [scene.boxes + (3, 0, 3, 0) for scene in scenes]
+    shifted = [scene.boxes + np.array([3, 0, 3, 0]) for scene in scenes]
     found = trained.detect([scene.image for scene in scenes], 0, proposals=shifted)
     errors = [
         abs(f.boxes[0] - s.boxes).sum(axis=1).min() for f, s in zip(found, scenes, strict=True)

@@ -8,6 +8,7 @@ ROOT = Path(__file__).parents[2]
 EXAMPLES = {
     f"{page.name}, example {number}": code
     for page in sorted((ROOT / "docs").glob("*.md"))
+    if page.name != "extending.md"  # Each backend's own tests run those.
     for number, code in enumerate(
         re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL), 1
     )

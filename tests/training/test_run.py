@@ -68,7 +68,9 @@ def test_the_schedule_fits_itself_to_the_clock(run, monkeypatch):
         shares.append(done)
         return 1e-3
 
-    monkeypatch.setattr(krt.training.supervisor, "time", type("Clock", (), {"monotonic": lambda: now[0]}))
+    monkeypatch.setattr(
+        krt.training.supervisor, "time", type("Clock", (), {"monotonic": lambda: now[0]})
+    )
     run(Budget(minutes=1, started=0), schedule)
     assert 45 < now[0] < 60
     assert shares[:-1] == sorted(shares[:-1])
@@ -91,6 +93,24 @@ def test_a_loss_that_is_not_finite_names_its_batch_and_spares_the_earlier_model(
     with pytest.raises(krt.InputError, match=r"not finite at step 2, on '.*ha"):
         run(Budget(steps=9), lambda step, done: float("nan"))
     assert (tmp_path / "m.keras").read_text() == "earlier"
+
+
+def test_a_loss_that_is_not_finite_keeps_the_last_good_weights(run, tmp_path):
+    with pytest.raises(krt.InputError, match="not finite at step 6"):
+        run(Budget(steps=9), lambda step, done: float("nan") if step == 5 else 1e-3)
+    saved = keras.saving.load_model(tmp_path / "m.keras").get_weights()
+    assert all(np.isfinite(weight).all() for weight in saved)
+
+
+def test_the_last_checkpoints_are_averaged(sentences):
+    def weights(steps, average_at=()):
+        model = small_transformer(krt.data.Tokenizer.train(sentences[:40]), width=8)
+        model.compile("adamw")
+        batches = model.batches(sentences[:40], True, 200)
+        train(model, batches, Budget(steps=steps), lambda *_: 0.01, average_at=average_at)
+        return model.get_weights()[0]
+
+    np.testing.assert_allclose(weights(4, (0.5, 1)), (weights(2) + weights(4)) / 2, atol=1e-6)
 
 
 def test_a_failed_save_spares_the_earlier_model(tmp_path):

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from keras_rcnn_tx.data.formats import label_studio
 from keras_rcnn_tx.data.formats.record import (
     Annotations,
     Box,
@@ -18,24 +19,29 @@ from keras_rcnn_tx.errors import InputError
 
 
 def read(paths: Iterable[Path]) -> Annotations:
-    """Read those of the JSON files that are COCO annotations."""
+    """Read those of the JSON files that are COCO annotations, or Label Studio's."""
     found = Annotations()
     for path in paths:
+        text = contents(path)
         try:
-            document = json.loads(contents(path))
-        except (ValueError, RecursionError) as error:
+            document = json.loads(text)
+        except RecursionError as error:
+            raise InputError(f"{path} is nested past the limit of 200 levels.") from error
+        except ValueError as error:
             raise InputError(f"{path} is not valid UTF-8 JSON: {error}") from error
-        if not isinstance(document, dict) or "images" not in document:
-            continue
-        if "annotations" not in document:
+        is_coco = isinstance(document, dict) and "images" in document
+        if is_coco and "annotations" not in document:
             found.problems.append(f"{path}: left out, as it has no 'annotations'.")
             continue
         try:
-            _add(document, path, found)
+            if is_coco:
+                _add(document, path, found)
+            elif label_studio.is_export(document):
+                label_studio.add(document, path, found)
         except KeyError as error:
             raise InputError(f"{path} has an entry without the field {error}.") from error
-        except (TypeError, AttributeError) as error:
-            raise InputError(f"{path} does not have COCO's structure: {error}") from error
+        except (TypeError, AttributeError, ZeroDivisionError) as error:
+            raise InputError(f"{path} does not have its format's structure: {error}") from error
     return found
 
 
@@ -49,6 +55,7 @@ def _add(document: dict[str, Any], path: Path, found: Annotations) -> None:
             [image["file_name"].strip()],
             size=recorded_size(image.get("height"), image.get("width")),
             image_id=image["id"],
+            by_sides=True,
         )
         for key, image in _by_id(document["images"], f"{path}: image").items()
     }

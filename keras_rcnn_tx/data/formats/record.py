@@ -1,13 +1,16 @@
 """One image's labels as a file states them, before the image has been found."""
 
+import cmath
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from keras_rcnn_tx.errors import InputError
 
-MAX_FILE_BYTES = 2 << 30
+#: The most MiB that a file may have, by its suffix. YAML is slow to parse, and only lists names.
+MAX_MEBIBYTES = {".json": 2048, ".csv": 2048, ".tsv": 2048, ".xml": 512, ".yaml": 4, ".yml": 4}
 
 
 class Box(NamedTuple):
@@ -26,6 +29,8 @@ class Record:
     size: tuple[float, float] | None = None  # height, width, where they are recorded
     relative: bool = False  # whether corners are shares of the image's sides
     image_id: int | str | None = None
+    split: str | None = None  # where the file states it
+    by_sides: bool = False  # whether boxes were written as a corner, a width and a height
 
 
 @dataclass
@@ -42,9 +47,9 @@ def number(value: Any, where: str) -> float:
     try:
         if math.isfinite(result := float(value)):
             return result
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         pass
-    raise InputError(f"{where}: expected a number such as 12.5, but found {value!r}.")
+    raise InputError(f"{where}: expected a number such as 12.5, but found {value!r:.40}.")
 
 
 def flag(value: Any) -> bool:
@@ -61,7 +66,25 @@ def recorded_size(height: Any, width: Any) -> tuple[float, float] | None:
     return size if min(size) > 0 else None
 
 
+def enclosing(
+    points: Sequence[float], degrees: float = 0, pivot: tuple[float, float] = (0, 0)
+) -> tuple[float, ...]:
+    """Return the box around the points x, y, x, y…, once they are turned clockwise about `pivot`."""
+    turn, centre = cmath.rect(1, math.radians(degrees)), complex(*pivot)
+    turned = [
+        centre + turn * (complex(*xy) - centre)
+        for xy in zip(points[::2], points[1::2], strict=False)
+    ]
+    across, down = [p.real for p in turned] or [0], [p.imag for p in turned] or [0]
+    return min(across), min(down), max(across), max(down)
+
+
+def check_size(path: Path) -> Path:
+    limit = MAX_MEBIBYTES.get(path.suffix.lower(), 64)
+    if path.stat().st_size > limit << 20:
+        raise InputError(f"{path} is larger than the limit of {limit} MiB. Split it into several.")
+    return path
+
+
 def contents(path: Path) -> bytes:
-    if path.stat().st_size > MAX_FILE_BYTES:
-        raise InputError(f"{path} is larger than the limit of 2 GiB. Split it into several files.")
-    return path.read_bytes()
+    return check_size(path).read_bytes()

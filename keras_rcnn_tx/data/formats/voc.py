@@ -6,6 +6,7 @@ from xml.etree.ElementTree import Element, ParseError
 
 from defusedxml import ElementTree
 
+from keras_rcnn_tx.data.formats import cvat
 from keras_rcnn_tx.data.formats.record import (
     Annotations,
     Box,
@@ -19,13 +20,16 @@ from keras_rcnn_tx.errors import InputError
 
 
 def read(paths: Iterable[Path]) -> Annotations:
-    """Read those of the XML files that are VOC annotations."""
+    """Read those of the XML files that are VOC annotations, or CVAT's."""
     found = Annotations()
     for path in paths:
         try:
             root = ElementTree.fromstring(contents(path).lstrip())
         except (ParseError, ValueError, LookupError) as error:
             raise InputError(f"{path} is not plain, well-formed XML: {error}") from error
+        if root.tag == "annotations":
+            cvat.add(root, path, found)
+            continue
         if root.tag != "annotation":
             found.problems.append(f"{path}: left out, as its root is not VOC's <annotation>.")
             continue

@@ -6,7 +6,15 @@ from typing import Any
 
 import yaml
 
-from keras_rcnn_tx.data.formats.record import Annotations, Box, Record, contents, number
+from keras_rcnn_tx.data.formats.record import (
+    Annotations,
+    Box,
+    Record,
+    check_size,
+    contents,
+    enclosing,
+    number,
+)
 from keras_rcnn_tx.data.text import read_lines
 from keras_rcnn_tx.errors import InputError, listing
 
@@ -22,7 +30,9 @@ def read_settings(path: Path) -> dict[str, Any]:
     """Return a `data.yaml` with every value as text, so that a class "no" or "010" stays so."""
     try:
         settings = yaml.load(contents(path), yaml.BaseLoader)
-    except (yaml.YAMLError, RecursionError) as error:
+    except RecursionError as error:
+        raise InputError(f"{path} is nested past the limit of 200 levels.") from error
+    except yaml.YAMLError as error:
         raise InputError(
             f"{path} is not valid UTF-8 YAML: {' '.join(str(error).split())}"
         ) from error
@@ -36,7 +46,7 @@ def read(paths: Sequence[Path], name_files: Sequence[Path]) -> Annotations:
         return found
     names = _class_names(name_files, found.problems)
     for path in paths:
-        rows = ((n, line.split()) for n, line in enumerate(read_lines(path), 1))
+        rows = ((n, line.split()) for n, line in enumerate(read_lines(check_size(path)), 1))
         boxes = [
             _box(row, names, f"{path}, line {n}") for n, row in rows if row and row[0][0] != "#"
         ]
@@ -84,9 +94,9 @@ def _box(row: list[str], names: dict[int, str] | None, where: str) -> Box:
     label, *values = (number(value, where) for value in row)
     if len(values) in (4, 5):  # A fifth value is a detector's score.
         x, y, width, height = values = values[:4]
-        corners = (x - width / 2, y - height / 2, x + width / 2, y + height / 2)
+        corners: tuple[float, ...] = (x - width / 2, y - height / 2, x + width / 2, y + height / 2)
     elif len(values) >= 6 and len(values) % 2 == 0:  # a polygon
-        corners = (min(values[::2]), min(values[1::2]), max(values[::2]), max(values[1::2]))
+        corners = enclosing(values)
     else:
         raise InputError(
             f"{where}: expected 'class x y width height', but found {len(row)} values."

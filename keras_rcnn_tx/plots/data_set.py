@@ -1,0 +1,54 @@
+"""Pictures of a labelled data set, as Matplotlib figures."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from keras_rcnn_tx.data import DetectionData, Sample, read_image
+from keras_rcnn_tx.plots.boxes import draw_boxes
+from keras_rcnn_tx.plots.figures import new_figure, panels
+
+MOST_CLASSES = 100
+
+
+def plot_class_counts(data: DetectionData) -> Any:
+    """Return a bar for each of the commonest classes."""
+    counts = sorted(data.class_counts().items(), key=lambda item: item[1])[-MOST_CLASSES:]
+    figure = new_figure(7, 1 + 0.22 * len(counts))
+    axes = figure.add_subplot(xlabel="boxes")
+    axes.bar_label(axes.barh(range(len(counts)), [count for _, count in counts]), fontsize=8)
+    axes.set_yticks(range(len(counts)), [name[:40] for name, _ in counts], parse_math=False)
+    return figure
+
+
+def plot_box_sizes(data: DetectionData) -> Any:
+    """Return the boxes' widths against their heights, coloured by class."""
+    sides, labels = data.object_sides()
+    some = np.random.default_rng(0).permutation(len(labels))[:20_000]
+    figure = new_figure(6, 6)
+    axes = figure.add_subplot(xlabel="width in pixels", ylabel="height in pixels", aspect="equal")
+    axes.scatter(*sides[some].T, s=6, c=labels[some] % 10, cmap="tab10", vmin=0, vmax=9, alpha=0.5)
+    if len(labels):
+        axes.set(xscale="log", yscale="log")
+    return figure
+
+
+def plot_samples(data: DetectionData, count: int = 12) -> Any:
+    """Return a sheet of labelled images, which shows at a glance whether boxes sit on objects."""
+    samples = data.classes_in_turn().samples[:count]
+    figure, axes = panels([name_of(sample) for sample in samples], (4, 3.3))
+    for panel, sample in zip(axes, samples, strict=True):
+        image = read_image(sample.image).copy()
+        image.thumbnail((640, 640))
+        boxes = sample.boxes * image.width / sample.size[1]
+        texts = [data.class_names[label] for label in sample.labels]
+        panel.imshow(draw_boxes(image, boxes, sample.labels, texts))
+        panel.set_axis_off()
+    return figure
+
+
+def name_of(sample: Sample) -> str:
+    """Return the end of an image's file name, in a form that can be drawn."""
+    name = sample.image.name if isinstance(sample.image, Path) else ""
+    return name.encode(errors="replace").decode()[:40]
