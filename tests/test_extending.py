@@ -89,8 +89,8 @@ def test_parts_written_in_plain_keras_train_and_are_saved(scenes, tmp_path):
     parts = {"pyramid": NoPyramid(), "roi_layer": OwnRoILayer(), "box_head": OwnHead()}
     model = small_detector(region_assigner=assigner, **parts)
     model.compile("adamw")
-    losses = model.fit(model.batches(scenes, training=True), epochs=2, verbose=0).history["loss"]
-    assert losses[1] < losses[0]
+    losses = model.fit(*model.batches(scenes)[0], epochs=20, verbose=0).history["loss"]
+    assert losses[-1] < 0.9 * losses[0]
     loaded = reloaded(model, tmp_path)
     assert type(loaded.region_assigner.matcher) is OwnMatcher
     close(*(m.detect([scenes[0].image], 0)[0].boxes for m in (loaded, model)), 1e-3)

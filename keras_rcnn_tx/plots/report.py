@@ -77,7 +77,7 @@ def plot_mistakes(mistakes: Sequence[Mistake]) -> Any:
     for panel, (sample, box, name, score) in zip(axes, mistakes, strict=True):
         side = max(2 * (box[2:] - box[:2]).max(), 64)
         corner = ((box[:2] + box[2:] - side) / 2).round()
-        view = read_image(sample.image).crop((*corner, *corner + side))
+        view = read_image(sample.image).crop(np.append(corner, corner + side).tolist())
         view = view.resize((CLOSE_UP, CLOSE_UP), Image.Resampling.BICUBIC)
         moved = (box - np.tile(corner, 2)) * CLOSE_UP / side
         panel.imshow(draw_boxes(view, moved[None], np.zeros(1, int), [f"{name} {score:.2f}"]))

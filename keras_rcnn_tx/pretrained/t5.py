@@ -11,11 +11,12 @@ from keras_rcnn_tx.models.checkpoint import Checkpoint
 from keras_rcnn_tx.pretrained.blocks import fill_attention
 from keras_rcnn_tx.pretrained.repository import Repository
 
-#: transformers divides a beam's log-probability by its length. Public models have read lines of
-#: two sentences, so only longer lines are split.
+#: transformers divides a beam's log-probability by its length, and stops early. Public models have
+#: read lines of two sentences, so only longer lines are split.
 PUBLIC_DECODING: dict[str, Any] = {
     "length_penalty": 1.0,
     "length_offset": 0.0,
+    "stop_early": True,
     "split_above": 96,
     "max_source_length": 256,
 }

@@ -100,7 +100,7 @@ class Run:
         """Train a compiled `model` until the share `until` of the minutes has passed, or else for
         the budget's steps or epochs. Leave it with its best validated weights.
         """
-        path = self._checkpoint_path(model, batches, schedule)
+        path = self._checkpoint_path(model, batches)
         progress = self._resume(path, model)
 
         def checkpoint() -> None:
@@ -156,14 +156,12 @@ class Run:
         usable = max(self.budget.minutes - SECONDS_TO_SAVE_AND_EXIT / 60, 1e-6)
         return replace(self.budget, minutes=usable * until)
 
-    def _checkpoint_path(
-        self, model: TaskModel, batches: Batches, schedule: Schedule
-    ) -> Path | None:
+    def _checkpoint_path(self, model: TaskModel, batches: Batches) -> Path | None:
         """Return a path that is named after all that decides the course of this stage."""
         if not self.out:
             return None
         settings = [str(item) for item in self.settings.items()]
-        recipe = [batches.seed, len(batches), schedule(10, 0.01), schedule(10**4, 0.5)]
+        recipe = [batches.seed, len(batches), type(model.optimizer).__name__]
         frozen = [weight.trainable for weight in model.weights]
         parts = [settings, recipe, frozen, model.get_config().get("losses"), *model.get_weights()]
         name = fingerprint(itertools.chain(parts, batches.contents()))

@@ -124,7 +124,7 @@ def test_split_lists_choose_the_images(tmp_path):
             {"a.xml": '<!DOCTYPE a [<!ENTITY e "x">]><annotation>&e;</annotation>'},
             "a.xml is not plain",
         ),
-        ({"c.json": "[" * 100_000}, "c.json is not valid"),
+        ({"c.json": "[" * 100_000}, "c.json is nested"),
         ({"b.xml": voc([], "b.jpg"), "c.xml": voc([], "c.jpg")}, "(?s)b.jpg.*c.jpg"),
         ({"a.xml": voc([("cat", BOX)]), "c.json": coco("a.jpg", BOX)}, "differently"),
         ({}, "holds no"),

@@ -28,12 +28,12 @@ def arm(patch, moment, number=signal.SIGKILL):
     begin, save = supervisor.Supervisor.on_train_batch_begin, keras.Model.save
     steps = []
 
-    def on_train_batch_begin(self, *args):
+    def on_train_batch_begin(self, batch, logs=None):
         steps.append(self.progress.step + 1)
         if moment == f"step {steps[-1]}":
             os.kill(os.getpid(), number)
         self.next_checkpoint = np.inf if steps[-1] % CHECKPOINT_EVERY else 0
-        begin(self, *args)
+        begin(self, batch)
 
     def save_half(self, path):
         save(self, path)

@@ -72,7 +72,7 @@ def search_all(
             limits[row] = limit(len(sources[index]))
             if options.temperature:
                 draws[row] = np.random.default_rng(seeds[index]).random(length)
-        key = (options, length, model.length_penalty, model.length_offset)
+        key = (options, length, model.length_penalty, model.length_offset, model.stop_early)
         run = model.compiled_function(
             key, functools.partial(_search, model, options, length), xla=True
         )
@@ -96,7 +96,9 @@ def _search(
 ) -> tuple[Tensor, Tensor]:
     penalty = model.length_penalty if options.length_penalty is None else options.length_penalty
     ids = (model.start_id, model.end_id, model.pad_id)
-    rules = search.Rules(*ids, length, limits, float(penalty), model.length_offset)
+    rules = search.Rules(
+        *ids, length, limits, float(penalty), model.length_offset, model.stop_early
+    )
     decoding = model.start_decoding(source, options.beam_size, length)
     if options.beam_size > 1:
         return search.beam_search(decoding, rules, options.beam_size, options.n_best)

@@ -34,6 +34,7 @@ class Rules(NamedTuple):
     limits: Tensor  # [B]: the most tokens for each sentence, its end included
     length_penalty: float = 0.0
     length_offset: float = 5.0
+    stop_early: bool = False
 
     def penalty(self, length: Tensor) -> Tensor:
         """Return what a log-probability is divided by: equation 14 of Wu et al. (2016)."""
@@ -121,19 +122,21 @@ class _Beams(NamedTuple):
     last: Tensor  # [B, K]
     live: Tensor  # [B, K, L]
     live_log_probabilities: Tensor  # [B, K], best first
-    finished: Tensor  # [B, n_best, L]
-    finished_scores: Tensor  # [B, n_best], best first
+    finished: Tensor  # [B, n, L]
+    finished_scores: Tensor  # [B, n], best first
+    open: Tensor  # [B, 1]
 
 
 def beam_search(decoding: Decoding, rules: Rules, beams: int, n_best: int) -> tuple[Tensor, Tensor]:
     """Return the best tokens [B, n_best, L] and their scores; a missing one scores `IMPOSSIBLE`."""
-    limits = rules.limits[:, None]
+    limits, places = rules.limits[:, None], beams if rules.stop_early else n_best
 
-    def can_improve(now: _Beams, _: Any) -> Tensor:
+    def can_improve(length: Tensor, live: Tensor, finished: Tensor) -> Tensor:
         # A log-probability only falls, so no live beam can beat its own under the kindest penalty.
-        kindest = ops.maximum(rules.penalty(limits), rules.penalty(now.position + 1))
-        bound = now.live_log_probabilities[:, :1] / kindest
-        return ops.any((now.position < limits) & (bound > now.finished_scores[:, -1:]))
+        kindest = ops.maximum(rules.penalty(limits), rules.penalty(length + 1))
+        # transformers assumes that more tokens never help, which also keeps repetition from winning.
+        bound = live[:, :1] / (rules.penalty(length) if rules.stop_early else kindest)
+        return (length < limits) & (bound > finished[:, -1:])
 
     def advance(now: _Beams, state: Any) -> tuple[_Beams, Any]:
         logits, state = decoding.step(now.last, now.position, state)
@@ -145,14 +148,21 @@ def beam_search(decoding: Decoding, rules: Rules, beams: int, n_best: int) -> tu
         candidates = rules.written(gather(now.live, parents), now.position, token)
         ends = ops.equal(token, rules.end_id) | ops.equal(length, limits)
 
-        in_beam = (ops.arange(2 * beams) < beams) & (totals > IMPOSSIBLE / 2) & (length <= limits)
+        in_beam = (ops.arange(2 * beams) < beams) & (totals > IMPOSSIBLE / 2) & now.open
         scores = ops.where(ends & in_beam, totals / rules.penalty(length), IMPOSSIBLE)
-        scores, best = ops.top_k(ops.concatenate([now.finished_scores, scores], axis=1), n_best)
+        scores, best = ops.top_k(ops.concatenate([now.finished_scores, scores], axis=1), places)
         finished = gather(ops.concatenate([now.finished, candidates], axis=1), best)
 
         totals, best = ops.top_k(ops.where(ends, IMPOSSIBLE, totals), beams)
+        still_open = now.open & can_improve(length, totals, scores)
         following = _Beams(
-            length, gather(token, best), gather(candidates, best), totals, finished, scores
+            length,
+            gather(token, best),
+            gather(candidates, best),
+            totals,
+            finished,
+            scores,
+            still_open,
         )
         return following, decoding.reorder(state, gather(parents, best))
 
@@ -165,11 +175,12 @@ def beam_search(decoding: Decoding, rules: Rules, beams: int, n_best: int) -> tu
         filled(rules.pad_id, "int32", beams, rules.length),
         # All beams start alike, so only one may be continued.
         ops.where(ops.arange(beams) > 0, IMPOSSIBLE, filled(0, "float32", beams)),
-        filled(rules.pad_id, "int32", n_best, rules.length),
-        filled(IMPOSSIBLE, "float32", n_best),
+        filled(rules.pad_id, "int32", places, rules.length),
+        filled(IMPOSSIBLE, "float32", places),
+        limits > 0,
     )
-    last, _ = ops.while_loop(can_improve, advance, (first, decoding.state))
-    return last.finished, last.finished_scores
+    last, _ = ops.while_loop(lambda now, _: ops.any(now.open), advance, (first, decoding.state))
+    return last.finished[:, :n_best], last.finished_scores[:, :n_best]
 
 
 def _zero() -> Tensor:

@@ -82,7 +82,8 @@ class Translator(TaskModel):
     `end_id` and are padded with `pad_id`, and shifts the target itself.
 
     An output may have `length_ratio` tokens for each source token, and ten more. Search divides by
-    ((`length_offset` + n) / (`length_offset` + 1)) ^ `length_penalty`. A line is translated a
+    ((`length_offset` + n) / (`length_offset` + 1)) ^ `length_penalty`, and goes on while a beam can
+    still win; `stop_early` gives up sooner, by transformers' rule. A line is translated a
     sentence at a time, in pieces of up to `max_source_length` tokens, each after `prefix`; two
     sentences stay together up to `split_above` tokens. `losses` replaces "token_loss" or adds to
     it, with functions of logits and targets that return [B, T].
@@ -100,6 +101,7 @@ class Translator(TaskModel):
         length_ratio: float = 2.0,
         length_penalty: float = 1.0,
         length_offset: float = 5.0,
+        stop_early: bool = False,
         split_above: int = 0,
         max_source_length: int = 128,
         prefix: str = "",
@@ -118,6 +120,7 @@ class Translator(TaskModel):
         self.length_ratio = length_ratio
         self.length_penalty = length_penalty
         self.length_offset = length_offset
+        self.stop_early = stop_early
         self.split_above = split_above
         self.max_source_length = max_source_length
         self.prefix = prefix
