@@ -126,7 +126,7 @@ def detect(args: Namespace) -> int:
             yield found
 
     with json_list() if args.json else contextlib.nullcontext(_print_detections) as show:
-        if args.out:
+        if form:
             write_detections(args.out, form, paths, answers(show), model.category_ids, ids_from)
         else:
             collections.deque(answers(show), maxlen=0)

@@ -48,7 +48,7 @@ class DetectionBatches(Batches):
         self.max_boxes = max([1, *(len(sample.labels) for sample in data)])
         self._cache = _ImageCache()
         self._unreadable: set[int] = set()
-        groups = collections.defaultdict(list)
+        groups: dict[Size, list[int]] = collections.defaultdict(list)
         for index, (canvas, visits) in enumerate(
             zip(self._canvases(), self._visits(), strict=True)
         ):
@@ -78,10 +78,7 @@ class DetectionBatches(Batches):
         return [f"image {i}" if isinstance(x, np.ndarray) else str(x) for i, x in images]
 
     def contents(self) -> Iterator[Any]:
-        for sample in self.data:
-            image = sample.image
-            yield image if isinstance(image, np.ndarray) else (image.name, image.stat().st_size)
-            yield from (sample.boxes, sample.labels, sample.ignore, sample.proposals)
+        return self.data.contents()
 
     def _canvases(self) -> list[Size]:
         sizes = [self.resize.size(sample.size) for sample in self.data]
@@ -119,7 +116,9 @@ class DetectionBatches(Batches):
             self._unreadable.add(index)
             return replace(self.data[index].keeping(slice(0)), image=np.zeros((*canvas, 3)))
         count = len(sample.labels)
-        boxes = np.vstack([sample.boxes, *([sample.proposals] if self.proposals else [])])
+        boxes = sample.boxes
+        if self.proposals and sample.proposals is not None:
+            boxes = np.vstack([boxes, sample.proposals])
         if self.augmentation is None:
             pixels = self.resize(image) if size != image.size[::-1] else np.asarray(image)
             whole = boxes * np.tile(np.divide(size, sample.size)[::-1], 2)

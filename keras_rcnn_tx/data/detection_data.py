@@ -92,6 +92,16 @@ class DetectionData:
         factors = np.repeat(np.broadcast_to(scales, len(self)), counts)[:, None]
         return ((boxes[:, 2:] - boxes[:, :2]) * factors)[~ignore], labels[~ignore]
 
+    def contents(self) -> Iterator[Any]:
+        """Yield arrays and plain values that tell this data from any other."""
+        for sample in self:
+            if isinstance(sample.image, str | os.PathLike):
+                yield Path(sample.image).name, Path(sample.image).stat().st_size
+            else:
+                yield np.asarray(sample.image)
+            yield from (sample.boxes, sample.labels, sample.ignore, sample.proposals)
+            yield from (sample.extras or {}).values()
+
     def subset(self, samples: Iterable[Sample]) -> "DetectionData":
         return replace(self, samples=list(samples))
 
@@ -153,7 +163,7 @@ class DetectionData:
     def classes_in_turn(self, seed: int = 0) -> "DetectionData":
         """Return the images shuffled so that any first part of them shows the classes evenly."""
         seen: collections.Counter[int] = collections.Counter()
-        turns = []
+        turns: list[tuple[int, int, int]] = []
         for index in np.random.default_rng(seed).permutation(len(self)).tolist():
             labels = set(self[index].labels.tolist()) or {-1}
             seen.update(labels)

@@ -27,7 +27,9 @@ class Detections:
     def joined(cls, parts: Sequence["Detections"]) -> "Detections":
         """Return one image's `parts`, one after another."""
         names = ("boxes", "labels", "scores")
-        columns = {name: np.concatenate([getattr(p, name) for p in parts]) for name in names}
+        columns: dict[str, Any] = {
+            name: np.concatenate([getattr(p, name) for p in parts]) for name in names
+        }
         extras = {key: np.concatenate([p.extras[key] for p in parts]) for key in parts[0].extras}
         return replace(parts[0], **columns, extras=extras)
 

@@ -62,7 +62,7 @@ def load_checkpoint(path: Path, model: keras.Model) -> Progress:
     try:
         with zipfile.ZipFile(path) as archive:
             facts = json.loads(archive.read("run/progress.json"))
-            lists = {
+            lists: dict[str, Any] = {
                 key: list(np.load(archive.open(f"run/{key}.npz")).values())
                 for key in (*_WEIGHT_LISTS, "seeds")
             }

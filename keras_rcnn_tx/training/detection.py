@@ -164,7 +164,7 @@ def train_detector(
         "seed": seed,
     }
     schedule = recipe.schedule(rate) if recipe else warm_up_and_decay(rate)
-    with Run(model, budget, path, settings) as run:
+    with Run(model, budget, path, settings, data.contents()) as run:
         eleven_point = bool(recipe and recipe.eleven_point)
         stages = DetectorTraining(
             run, optimizer, schedule, batch_size, augmentation, seed, eleven_point

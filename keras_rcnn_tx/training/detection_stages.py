@@ -104,8 +104,8 @@ class DetectorTraining:
 
         # Once they have made their proposals, the RPN's convolutions have served their purpose.
         turns = data.classes_in_turn(self.seed)
-        proposed = zip(turns, proposer.propose(turns), strict=True)
-        proposed = self.run.within(proposed, len(data), 0.32, "proposals")
+        pairs = zip(turns, proposer.propose(turns), strict=True)
+        proposed = self.run.within(pairs, len(data), 0.32, "proposals")
         samples = [replace(sample, proposals=boxes) for sample, boxes in proposed]
         for part, weights in zip(trunk, from_imagenet, strict=True):
             part.set_weights(weights)

@@ -1,7 +1,6 @@
 """One training run: its stages share a budget, survive a kill, and end in one saved model."""
 
 import contextlib
-import itertools
 import signal
 import threading
 import time
@@ -40,7 +39,8 @@ class Run:
 
     On leaving it, the model is in float32, and saved to `out`. That holds after Ctrl-C, SIGTERM
     and a loss that is not finite too, but such a model never replaces an earlier file.
-    Checkpoints stay in a folder beside `out` until the run is whole.
+    Checkpoints stay in a folder beside `out` until the run is whole. They are resumed only with
+    the same `settings` and the same `data`, which is the `contents()` of what it trains on.
     """
 
     def __init__(
@@ -49,11 +49,13 @@ class Run:
         budget: Budget,
         out: Path | None = None,
         settings: Mapping[str, Any] | None = None,
+        data: Iterable[Any] = (),
     ) -> None:
         self.model = model
         self.budget = budget
         self.out = out
         self.settings = {**(settings or {}), "budget": budget}
+        self._data = fingerprint(data) if out else None
         self._began = budget.started
         self._signals: list[int] = []
         self._checkpoints: list[Path] = []
@@ -161,10 +163,10 @@ class Run:
         if not self.out:
             return None
         settings = [str(item) for item in self.settings.items()]
-        recipe = [batches.seed, len(batches), type(model.optimizer).__name__]
+        recipe = [self._data, len(self._checkpoints), batches.seed, type(model.optimizer).__name__]
         frozen = [weight.trainable for weight in model.weights]
         parts = [settings, recipe, frozen, model.get_config().get("losses"), *model.get_weights()]
-        name = fingerprint(itertools.chain(parts, batches.contents()))
+        name = fingerprint(parts)
         self._checkpoints.append(self.out.with_suffix(".checkpoints") / f"{name}.keras")
         return self._checkpoints[-1]
 
@@ -196,7 +198,7 @@ def train(
     average_at: Sequence[float] = (),
 ) -> None:
     """Train a compiled `model` in a `Run` of one stage."""
-    with Run(model, budget, out, settings) as run:
+    with Run(model, budget, out, settings, batches.contents()) as run:
         run.fit(model, batches, schedule, score, average_at=average_at)
 
 

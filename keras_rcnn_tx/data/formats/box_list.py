@@ -21,7 +21,8 @@ from keras_rcnn_tx.errors import InputError, listing
 
 #: Each field's headers, the likeliest first, in small letters without spaces or punctuation.
 SPELLINGS = {
-    "image": "imagepath filepath path filename imagename imagefile image file imgpath imgname img imageid",
+    "image": "imagepath filepath path filename imagename imagefile image file imgpath imgname img "
+    "imageid name",
     "class": "classname labelname categoryname class label category object name type classid "
     "labelid categoryid",
     "left": "xmin minx x1 left xtl bboxx x x0",
@@ -79,8 +80,9 @@ def _columns(header: Sequence[str]) -> dict[str, int]:
 
 
 def _form(header: Sequence[str]) -> tuple[str, ...] | None:
-    columns = _columns(header).keys()
-    return next((form for form in FORMS if {"image", "class", *form} <= columns), None)
+    columns = _columns(header)
+    forms = (form for form in FORMS if {"image", "class", *form} <= columns.keys())
+    return next(forms, None) if columns.get("image") != columns.get("class") else None
 
 
 def _records(

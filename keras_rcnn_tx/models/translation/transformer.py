@@ -134,7 +134,7 @@ class Transformer(Translator):
         self.preset = preset
         self.encoder = encoder
         self.decoder = decoder
-        self.positions = encoding
+        self.positions: Any = encoding
         self.source_embedding, self.target_embedding, self.embedding = tables
         self.tie_output = tie_output
         self.seed = seed
