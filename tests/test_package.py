@@ -5,6 +5,7 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
+import keras
 import pytest
 
 import keras_rcnn_tx as krt
@@ -44,6 +45,13 @@ def test_frameworks_are_imported_in_two_files_and_keras_src_in_none():
 
     assert importing("jax.", "tensorflow.", "torch.") == {"backend.py", "torch_file.py"}
     assert not importing("keras.src.")
+
+
+def test_no_model_inherits_from_keras_by_two_paths():
+    """Keras could then not build it as the first model of a process."""
+    for kind in vars(krt.models).values():
+        if isinstance(kind, type) and issubclass(kind, keras.Model):
+            assert sum(issubclass(base, keras.Model) for base in kind.__bases__) == 1
 
 
 def test_an_installed_backend_is_chosen_when_none_is_named(tmp_path):

@@ -7,7 +7,7 @@ from keras_rcnn_tx.models.detection.fast_rcnn import FastRCNN, SPPNet
 from keras_rcnn_tx.models.detection.faster_rcnn import FasterRCNN
 from keras_rcnn_tx.models.detection.losses import Samples
 from keras_rcnn_tx.models.detection.proposal_detector import ProposalDetector
-from keras_rcnn_tx.models.detection.rcnn import RCNN, FittedInStages
+from keras_rcnn_tx.models.detection.rcnn import RCNN
 from keras_rcnn_tx.models.detection.region_detector import RegionDetector
 from keras_rcnn_tx.models.detection.set_loss import Matches
 from keras_rcnn_tx.models.detection.stages import RegionStage, TargetAssigner

@@ -27,7 +27,6 @@ from keras_rcnn_tx.models import (
     RCNN,
     Detector,
     FasterRCNN,
-    FittedInStages,
     ProposalDetector,
     ResNet,
     SPPNet,
@@ -200,7 +199,7 @@ def _check_choices(
 
 def _check_extras(model: Detector, data: DetectionData) -> None:
     """Name a missing package now, and not after minutes of training."""
-    if isinstance(model, FittedInStages):
+    if isinstance(model, ProposalDetector) and model.has_svms:
         scikit_learn()
     if isinstance(getattr(model, "proposer", None), SelectiveSearch) and data[0].proposals is None:
         opencv()

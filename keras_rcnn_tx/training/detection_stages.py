@@ -14,7 +14,6 @@ from keras_rcnn_tx.models import (
     Detector,
     FasterRCNN,
     FastRCNN,
-    FittedInStages,
     ProposalDetector,
 )
 from keras_rcnn_tx.models.base import named_layers
@@ -67,7 +66,7 @@ class DetectorTraining:
         data = searched(data, SEARCH_ENDS, "training")
         recall = proposal_recall([sample.proposals for sample in data], data)
         say(f"recall by proposals: {', '.join(f'{n} {r:.2f}' for n, r in recall['all'].items())}")
-        if not isinstance(model, FittedInStages):
+        if not model.has_svms:
             return self.fit(model, data, validation)
 
         self.fit(model, data, until=FINE_TUNING_ENDS)

@@ -16,8 +16,8 @@ from keras import ops
 from keras_rcnn_tx.backend import Tensor, to_numpy
 from keras_rcnn_tx.data import DetectionData, Sample
 from keras_rcnn_tx.data.overlap import areas, overlaps, shared_areas
-from keras_rcnn_tx.errors import import_extra
-from keras_rcnn_tx.models import FittedInStages
+from keras_rcnn_tx.errors import InputError, import_extra
+from keras_rcnn_tx.models import ProposalDetector
 from keras_rcnn_tx.models.detection.inference import Example, prepared
 
 #: As in the paper: the true boxes are an SVM's positives, and its negatives overlap none of them by
@@ -46,7 +46,7 @@ def scikit_learn() -> Any:
 
 
 def fit_svms(
-    model: FittedInStages,
+    model: ProposalDetector,
     data: DetectionData,
     progress: Callable[[Iterable[Any]], Iterable[Any]] = iter,
     deadline: float = np.inf,
@@ -58,6 +58,8 @@ def fit_svms(
     Past `deadline`, a reading of `time.monotonic`, each class does with one round of mining.
     Returns the bytes of features that were cached on disk.
     """
+    if not getattr(model, "has_svms", False):
+        raise InputError(f"A {type(model).__name__} has no SVMs; `fit` trains all of it.")
     sklearn, head = scikit_learn(), model.box_head
     data, coder = data.with_classes(model.class_names), model.get_layer("region_stage").box_coder
     with tempfile.TemporaryFile() as file, warnings.catch_warnings():
@@ -73,7 +75,7 @@ def fit_svms(
     return regions.hidden.nbytes
 
 
-def _described(model: FittedInStages, data: DetectionData) -> Iterator[tuple[Any, ...]]:
+def _described(model: ProposalDetector, data: DetectionData) -> Iterator[tuple[Any, ...]]:
     """Yield each sample with its true boxes among its proposals, and their two kinds of features."""
 
     def features(inputs: dict[str, Tensor]) -> list[Tensor]:

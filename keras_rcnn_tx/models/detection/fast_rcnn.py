@@ -16,7 +16,6 @@ from keras_rcnn_tx.models.base import seeded
 from keras_rcnn_tx.models.detection.detector import checked_class_names
 from keras_rcnn_tx.models.detection.losses import class_loss, smooth_l1_box_loss
 from keras_rcnn_tx.models.detection.proposal_detector import ProposalDetector
-from keras_rcnn_tx.models.detection.rcnn import FittedInStages
 from keras_rcnn_tx.models.detection.region_detector import (
     Loss,
     for_pooling,
@@ -91,7 +90,7 @@ class FastRCNN(ProposalDetector):
 
 
 @register
-class SPPNet(FittedInStages, FastRCNN):
+class SPPNet(FastRCNN):
     """One pass of the CNN, a pyramid of pooling grids over each proposal, and R-CNN's SVMs.
 
     As in the paper, a backbone that it loads with weights stays frozen, so that `fit` trains the

@@ -64,6 +64,18 @@ class ProposalDetector(RegionDetector):
         super().__init__(inputs, stage, stage_inputs, size, class_names, **kwargs)
         self.proposer = proposer or SelectiveSearch()
 
+    @property
+    def has_svms(self) -> bool:
+        """Whether `fit` trains only the features, and `training.fit_svms` must follow it."""
+        return isinstance(self.box_head, layers.SVMHead)
+
+    def fit(self, *args: Any, **kwargs: Any) -> Any:
+        """`TaskModel.fit`. Any SVMs and their regression are set aside, since their features move."""
+        if self.has_svms and self.box_head.one_versus_rest:
+            self.box_head.one_versus_rest = False
+            self.forget_compiled_functions()
+        return super().fit(*args, **kwargs)
+
     def image_losses(
         self, inputs: Any, targets: dict[str, Tensor], training: bool | None
     ) -> dict[str, Tensor]:

@@ -25,19 +25,8 @@ from keras_rcnn_tx.serialization import Float32Layer, register
 PIXELS_AT_A_TIME = 1 << 18
 
 
-class FittedInStages(ProposalDetector):
-    """A detector with an `SVMHead`: `fit` trains its features, and `fit_svms` comes after."""
-
-    def fit(self, *args: Any, **kwargs: Any) -> Any:
-        """Train the features. The SVMs and the regression no longer suit them, and are set aside."""
-        if getattr(self.box_head, "one_versus_rest", False):
-            self.box_head.one_versus_rest = False
-            self.forget_compiled_functions()
-        return super().fit(*args, **kwargs)
-
-
 @register
-class RCNN(FittedInStages):
+class RCNN(ProposalDetector):
     """Warps each proposal to `warp_size` pixels, runs the CNN on it, and scores it with SVMs.
 
     `fit` is the paper's first stage, and `training.fit_svms` the other two. For further keywords
