@@ -1,5 +1,6 @@
 """Progress for people, on standard error."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -10,8 +11,13 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
+def printable(text: object) -> str:
+    """Return `text` with its control characters spelled out, so that a terminal does not obey them."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda found: ascii(found[0])[1:-1], str(text))
+
+
 def say(text: object) -> None:
-    console.print(str(text))
+    console.print(printable(text))
 
 
 def say_settings(settings: Mapping[str, Any]) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 from keras_rcnn_tx import evaluation, plots, training
 from keras_rcnn_tx.cli.models import model_to_train, open_model
 from keras_rcnn_tx.cli.output import json_list, print_json, print_table, say_problems
-from keras_rcnn_tx.console import say, tracked
+from keras_rcnn_tx.console import printable, say, tracked
 from keras_rcnn_tx.data import Augmentation, load_detection, write_detections
 from keras_rcnn_tx.data.image_index import is_image, walk
 from keras_rcnn_tx.data.splits import SPELLINGS
@@ -53,7 +53,7 @@ def inspect(args: Namespace) -> None:
         )
     print(f"splits: {', '.join(f'{name} {n}' for name, n in data.splits.items()) or 'none'}\n")
     print_table(("class", "boxes"), counts.items())
-    print(f"\n{len(data.problems)} problems", *data.problems, sep="\n  ")
+    print(f"\n{len(data.problems)} problems", *map(printable, data.problems), sep="\n  ")
 
 
 def train(args: Namespace) -> None:
@@ -138,9 +138,12 @@ def _folders(paths: list[Path]) -> set[Path]:
 
 
 def _print_detections(result: dict[str, Any]) -> None:
-    print(f"{result['image']}: {len(result['detections'])} found")
+    print(f"{printable(result['image'])}: {len(result['detections'])} found")
     for row in result["detections"]:
-        print(f"  {row['label']}  {row['score']:.2f} ", *(round(edge) for edge in row["box"]))
+        print(
+            f"  {printable(row['label'])}  {row['score']:.2f} ",
+            *(round(edge) for edge in row["box"]),
+        )
 
 
 def evaluate(args: Namespace, model: Detector) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from rich.cells import cell_len
 
-from keras_rcnn_tx.console import say
+from keras_rcnn_tx.console import printable, say
 
 
 def print_json(value: Any) -> None:
@@ -33,7 +33,8 @@ def json_list() -> Iterator[Callable[[Any], None]]:
 def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     """Print names flush left and numbers flush right."""
     cells = [
-        [f"{c:.3f}" if isinstance(c, float) else str(c) for c in row] for row in (header, *rows)
+        [f"{c:.3f}" if isinstance(c, float) else printable(c) for c in row]
+        for row in (header, *rows)
     ]
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
     for name, *numbers in cells:

@@ -60,9 +60,9 @@ class Layout:
         labelled = yolo.read(labels, self._name_files() if labels else [])
         if self.path.suffix.lower() in YAML:
             return [labelled]
-        tables = box_list.read(by_suffix[".csv"] + by_suffix[".tsv"])
-        documents = coco.read(instances or by_suffix[".json"])
-        return [voc.read(by_suffix[".xml"]), documents, labelled, tables]
+        found = [voc.read(by_suffix[".xml"]), coco.read(instances or by_suffix[".json"]), labelled]
+        alone = not any(annotations.records for annotations in found)
+        return [*found, box_list.read(by_suffix[".csv"] + by_suffix[".tsv"], alone)]
 
     def listed_splits(self, wanted: str | None) -> dict[str, list[tuple[str, Path]]]:
         """Return for each split that a list or a `data.yaml` defines its names, with their source."""

@@ -2,16 +2,18 @@
 
 import collections
 import os
+import re
 from pathlib import Path
 
 import numpy as np
 
 from keras_rcnn_tx.data.detection_data import DetectionData, Sample
-from keras_rcnn_tx.data.formats.record import Record
+from keras_rcnn_tx.data.formats.record import Annotations, Record
 from keras_rcnn_tx.data.images import read_header
 from keras_rcnn_tx.data.layout import Layout
 from keras_rcnn_tx.data.placement import place_boxes, refuse_corners_as_sides
 from keras_rcnn_tx.data.splits import NoSuchSplit, canonical
+from keras_rcnn_tx.data.text import nfc
 from keras_rcnn_tx.errors import InputError, listing
 
 
@@ -47,10 +49,7 @@ def load_detection(
         known = sorted(set().union(*splits.values()))
         remedy = f"It has {listing(known)}." if known else "It has no splits, so name none."
         raise NoSuchSplit(f"{path} has no split '{split}'. {remedy}")
-    ids = {name: key for a in reversed(found) for name, key in a.classes.items()}
-    declared = dict.fromkeys(name for annotations in found for name in annotations.classes)
-    names = [*declared, *sorted({b.name for r in records for b in r.boxes} - set(declared))]
-    category_ids = [key for name in names if (key := ids.get(name)) is not None]
+    names, category_ids = _classes(found, problems)
 
     headers = {}
     for image in chosen:
@@ -71,7 +70,7 @@ def load_detection(
                 image,
                 size,
                 corners,
-                labels=np.array([numbers[box.name] for box in boxes], "int32"),
+                labels=np.array([numbers[nfc(box.name)] for box in boxes], "int32"),
                 ignore=np.array([box.ignore for box in boxes], bool),
                 crowd=np.array([box.crowd for box in boxes], bool),
                 areas=np.array(areas, "float32") if len(areas) == len(boxes) else None,
@@ -79,8 +78,26 @@ def load_detection(
                 image_id=record.image_id,
             )
         )
-    has_ids = len(set(category_ids)) == len(names)
-    return DetectionData(samples, names, category_ids if has_ids else None, problems)
+    return DetectionData(samples, names, category_ids, problems)
+
+
+def _classes(found: list[Annotations], problems: list[str]) -> tuple[list[str], list[int] | None]:
+    """Return the declared names and then the others, and their ids if each has its own."""
+    ids = {nfc(name): key for a in reversed(found) for name, key in a.classes.items()}
+    declared = dict.fromkeys(nfc(name) for annotations in found for name in annotations.classes)
+    used = {box.name for a in found for record in a.records for box in record.boxes}
+    names = [*declared, *sorted(set(map(nfc, used)) - set(declared))]
+    alike = collections.defaultdict(list)
+    for name in names:
+        alike[re.sub(r"[\s_]", "", name.casefold())].append(name)
+    # "a" and "A" may well be two classes, so only their owner can say.
+    problems += [
+        f"{listing([repr(name) for name in twins])} are separate classes. If they are one, spell them alike."
+        for twins in alike.values()
+        if len(twins) > 1
+    ]
+    numbered = [key for name in names if (key := ids.get(name)) is not None]
+    return names, numbered if len(set(numbered)) == len(names) else None
 
 
 def _locate(

@@ -40,6 +40,11 @@ def test_inspect_counts_and_names_a_truncated_image(command, folder, scenes):
     assert "03.png" in command("inspect", folder).out
 
 
+def test_a_class_name_is_never_markup_or_an_escape_code(command, tmp_path):
+    write(tmp_path, {"a.jpg": None, "b.csv": "a.jpg,1,1,9,9,\x1b[2J[bold]$^$"})
+    assert "\\x1b[2J[bold]$^$" in command("inspect", tmp_path).out
+
+
 def test_train_detector_prints_its_settings_and_saves(command, folder, tmp_path):
     out = tmp_path / "new/m.keras"
     printed = command(

@@ -108,6 +108,16 @@ def test_a_list_may_state_splits_and_images_without_objects(tmp_path):
     assert [(len(s.labels), *s.splits) for s in data] == [(1, "val"), (0, "train")]
 
 
+def test_names_that_look_the_same_are_one_class_and_near_ones_are_reported(tmp_path):
+    rows = [
+        f"a.jpg,1,1,9,{9 + n},{name}"
+        for n, name in enumerate(["b\u00e4r", "ba\u0308r", "B\u00e4r"])
+    ]
+    data = load_detection(write(tmp_path, {"a.jpg": None, "boxes.csv": "\n".join(rows)}))
+    assert data.class_counts() == {"Bär": 1, "bär": 2}
+    assert "separate classes" in data.problems[0]
+
+
 def test_the_yaml_wins_over_classes_txt_and_the_difference_is_reported(tmp_path):
     files = {"a.jpg": None, "a.txt": ROW, "classes.txt": "cat", "data.yaml": "names: [dog]"}
     data = load_detection(write(tmp_path, files))

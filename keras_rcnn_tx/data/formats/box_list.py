@@ -48,14 +48,19 @@ FORMS = (
 RETINANET = ["image", "xmin", "ymin", "xmax", "ymax", "class"]
 
 
-def read(paths: Iterable[Path]) -> Annotations:
-    """Read those of the tables that have columns for an image, a class and a box."""
+def read(paths: Iterable[Path], are_labels: bool) -> Annotations:
+    """Read those of the tables that have columns for an image, a class and a box.
+
+    Beside labels of another format, a table that cannot be read is taken to hold something else.
+    """
     found = Annotations()
     for path in paths:
         rows = csv_rows(check_size(path), _form)
         try:
             first = next(rows, (0, []))
-        except InputError as error:  # It may be a table of something else.
+        except InputError as error:
+            if are_labels:
+                raise
             found.problems.append(f"{error} It is left out.")
             continue
         header = first[1]
