@@ -48,9 +48,10 @@ def choose_image_size(
     pixels = MOST_PIXELS
     if not backend.gpu():
         pixels = min(pixels, round(CPU_PIXELS * math.sqrt((budget.minutes or 30) / 10)))
-    wanted = max(object_side / _small_side(data, 1 / shorts), 480 if backend.gpu() else 256)
-    # Enlarging adds no detail, but up to a point it gives small objects cells of their own.
-    short = min(wanted, math.sqrt(pixels / typical), 2 * np.median(shorts))
+    needed, own = object_side / _small_side(data, 1 / shorts), np.median(shorts)
+    # Enlarging adds no detail and costs steps, but it gives the smallest objects cells of their own.
+    wanted = max(min(needed, own), 0.75 * needed, 480 if backend.gpu() else 256)
+    short = min(wanted, math.sqrt(pixels / typical), 2 * own)
     short = max(32 * round(short / 32), 64)
     return short, round_up(short * longest)
 
