@@ -74,7 +74,9 @@ class CropBatches(DetectionBatches):
         sample = _inside(sample, tile.window)
         longer = (sample.boxes[:, 2:] - sample.boxes[:, :2]).max(axis=1) * tile.scale
         # What is far too small for this level is its background, and a finer level's to find.
-        sample = sample.keeping(longer >= self.tiling.least_side(tile.level) / 2)
+        # Such a crop can hold more boxes than a batch has rows, so the largest come first.
+        order = np.argsort(-longer, kind="stable")
+        sample = sample.keeping(order[longer[order] >= self.tiling.least_side(tile.level) / 2])
         return crop, sample, (crop.height, crop.width)
 
     def _tile(self, sample: Sample, rng: np.random.Generator) -> Tile:
