@@ -75,7 +75,7 @@ def train_translator(
             model, Tokenizer.train(pairs, vocab_size or plan.vocab_size), plan, preset, seed
         )
     model.prefix = model.prefix if prefix is None else prefix
-    batches = model.batches(pairs, True, batch_tokens, seed=seed)
+    batches = model.batches(pairs, True, batch_tokens, buckets=plan.buckets, seed=seed)
     _fit_lengths(model, batches, is_new)
 
     learning_rate = learning_rate or _usual_rate(model, preset, is_new)

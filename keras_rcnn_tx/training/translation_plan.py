@@ -16,12 +16,14 @@ TOKENS_A_WEIGHT = 2.5
 #: A corpus supports about this many such weights for each of its target tokens.
 WEIGHTS_A_TOKEN = 16
 BYTES_A_TOKEN = 4.4
+SECONDS_TO_START = 30
 
 
 class Plan(NamedTuple):
     architecture: dict[str, Any]
     vocab_size: int | None
     batch_tokens: int
+    buckets: int
 
 
 def plan_translator(pairs: ParallelText, budget: Budget) -> Plan:
@@ -51,10 +53,15 @@ def plan_translator(pairs: ParallelText, budget: Budget) -> Plan:
         if seen < corpus and corpus > 2e6
         else None
     )
-    return Plan(architecture, vocab_size, batch_tokens)
+    # Each bucket costs about ten seconds to compile.
+    buckets = (
+        int(np.clip(budget.minutes // 2 + 1, 2, 5)) if budget.minutes and backend.COMPILES else 5
+    )
+    return Plan(architecture, vocab_size, batch_tokens, buckets)
 
 
 def _tokens_seen(budget: Budget, weights: int, corpus: float, batch_tokens: int) -> float:
     if not budget.minutes:
         return budget.epochs * corpus if budget.epochs else 0.8 * batch_tokens * (budget.steps or 1)
-    return 60 * budget.minutes * devices.rough_flops() / (6 * weights)
+    seconds = max(60 * budget.minutes - SECONDS_TO_START, 10)
+    return seconds * devices.rough_flops() / (6 * weights)
