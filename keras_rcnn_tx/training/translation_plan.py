@@ -23,7 +23,7 @@ class Plan(NamedTuple):
     architecture: dict[str, Any]
     vocab_size: int | None
     batch_tokens: int
-    buckets: int
+    buckets: int | None
 
 
 def plan_translator(pairs: ParallelText, budget: Budget) -> Plan:
@@ -54,9 +54,8 @@ def plan_translator(pairs: ParallelText, budget: Budget) -> Plan:
         else None
     )
     # Each bucket costs about ten seconds to compile.
-    buckets = (
-        int(np.clip(budget.minutes // 2 + 1, 2, 5)) if budget.minutes and backend.COMPILES else 5
-    )
+    short = backend.COMPILES and budget.minutes and budget.minutes < 8
+    buckets = 2 + int((budget.minutes or 0) // 3) if short else None
     return Plan(architecture, vocab_size, batch_tokens, buckets)
 
 

@@ -188,11 +188,12 @@ class Translator(TaskModel):
         batch_tokens: int = 1500,
         max_length: int = 256,
         seed: int | None = None,
+        buckets: int | None = None,
     ) -> TranslationBatches:
         """Return `pairs` as batches of about `batch_tokens` tokens a side, for `fit`.
 
         With `training`, each epoch is shuffled afresh. Pairs with a side of more than `max_length`
-        tokens are dropped, and counted in the result's `dropped`.
+        tokens are dropped, and counted in the result's `dropped`. There are up to `buckets` shapes.
         """
         pairs, tokenizer = ParallelText.of(pairs), self.checked_tokenizer
         return TranslationBatches(
@@ -201,7 +202,7 @@ class Translator(TaskModel):
             self.pad_id,
             batch_tokens,
             max_length,
-            buckets=5 if backend.COMPILES else 16,
+            buckets=buckets or (5 if backend.COMPILES else 16),
             training=training,
             seed=getattr(self, "seed", None) if seed is None else seed,
             texts=pairs.sources,
