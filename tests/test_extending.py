@@ -96,6 +96,7 @@ def test_parts_written_in_plain_keras_train_and_are_saved(scenes, tmp_path):
     close(*(m.detect([scenes[0].image], 0)[0].boxes for m in (loaded, model)), 1e-3)
 
 
+@pytest.mark.host
 def test_proposals_and_features_come_in_the_images_own_pixels(detector, scenes):
     image, boxes = scenes[0].image, scenes[0].boxes
     large = np.asarray(krt.data.read_image(image).resize((288, 192)))
@@ -106,6 +107,7 @@ def test_proposals_and_features_come_in_the_images_own_pixels(detector, scenes):
     assert np.corrcoef(small.ravel(), enlarged.ravel())[0, 1] > 0.95
 
 
+@pytest.mark.host
 def test_parts_freeze_by_name():
     model = small_detector()
     model.freeze("rpn", "layer1_*")

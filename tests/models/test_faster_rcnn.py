@@ -113,8 +113,10 @@ def test_fit_takes_the_frameworks_own_loader_with_changing_shapes(batch):
         import torch
 
         loader = torch.utils.data.DataLoader(batches, batch_size=None)
+    elif BACKEND == "tensorflow":
+        loader = krt.backend.any_shape_dataset(batches)  # tf.data
     else:
-        loader = krt.backend.any_shape_dataset(b for b in batches)  # tf.data, or a generator
+        loader = (batch for batch in batches)
     model = small_detector()
     model.compile("adamw")
     model.fit(loader, verbose=0)

@@ -93,6 +93,7 @@ def test_each_kill_leaves_loadable_models_and_the_run_ends_as_if_unharmed(
     assert not [*tmp_path.glob(".partial*"), *tmp_path.glob("*.checkpoints")]
 
 
+@pytest.mark.host
 def test_sigterm_spares_the_earlier_model_and_other_settings_do_not_resume(
     command, tmp_path, capsys
 ):

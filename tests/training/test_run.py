@@ -60,6 +60,7 @@ def test_the_schedule_reaches_the_optimizer_and_a_seed_repeats_the_run(run):
         np.testing.assert_allclose(ours, theirs, atol=1e-6)
 
 
+@pytest.mark.host
 def test_the_schedule_fits_itself_to_the_clock(run, monkeypatch):
     now, shares = [0.0], []
 
@@ -77,6 +78,7 @@ def test_the_schedule_fits_itself_to_the_clock(run, monkeypatch):
     assert shares[-2] > 0.95
 
 
+@pytest.mark.host
 def test_a_signal_saves_the_model_and_ends_the_run(run, tmp_path):
     def schedule(step, done):
         if step == 3 and done < 0.5:
@@ -88,6 +90,7 @@ def test_a_signal_saves_the_model_and_ends_the_run(run, tmp_path):
     assert keras.saving.load_model(tmp_path / "m.keras").width == 8
 
 
+@pytest.mark.host
 def test_a_loss_that_is_not_finite_names_its_batch_and_spares_the_earlier_model(run, tmp_path):
     (tmp_path / "m.keras").write_text("earlier")
     with pytest.raises(krt.InputError, match=r"not finite at step 2, on '.*ha"):
@@ -95,6 +98,7 @@ def test_a_loss_that_is_not_finite_names_its_batch_and_spares_the_earlier_model(
     assert (tmp_path / "m.keras").read_text() == "earlier"
 
 
+@pytest.mark.host
 def test_a_loss_that_is_not_finite_keeps_the_last_good_weights(run, tmp_path):
     with pytest.raises(krt.InputError, match="not finite at step 6"):
         run(Budget(steps=9), lambda step, done: float("nan") if step == 5 else 1e-3)
@@ -102,6 +106,7 @@ def test_a_loss_that_is_not_finite_keeps_the_last_good_weights(run, tmp_path):
     assert all(np.isfinite(weight).all() for weight in saved)
 
 
+@pytest.mark.host
 def test_the_last_checkpoints_are_averaged(sentences):
     def weights(steps, average_at=()):
         model = small_transformer(krt.data.Tokenizer.train(sentences[:40]), width=8)

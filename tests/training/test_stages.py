@@ -1,5 +1,6 @@
 import keras
 import numpy as np
+import pytest
 
 import keras_rcnn_tx as krt
 from keras_rcnn_tx.data.synthetic import draw_scenes
@@ -42,6 +43,7 @@ def test_which_weights_move_in_each_of_the_four_steps(scenes, tmp_path):
     assert krt.evaluation.evaluate_detector(loaded, scenes)["ap50"] > 0.2
 
 
+@pytest.mark.host
 def test_one_call_searches_trains_fits_the_svms_and_saves(scenes, tmp_path, capsys):
     model = small_forerunner(krt.models.RCNN)
     krt.training.train_detector(
@@ -52,6 +54,7 @@ def test_one_call_searches_trains_fits_the_svms_and_saves(scenes, tmp_path, caps
     assert [path.name for path in tmp_path.iterdir()] == ["m.keras"]
 
 
+@pytest.mark.host
 def test_more_minutes_buy_more_proposals_and_larger_warps(scenes):
     short, long = (
         krt.training.detection_plan.plan_on_proposals(
