@@ -84,6 +84,7 @@ class OwnHead(keras.layers.Layer):
         return outputs[..., :4], outputs[..., None, 4:]
 
 
+@pytest.mark.costly
 def test_parts_written_in_plain_keras_train_and_are_saved(scenes, tmp_path):
     assigner = krt.models.TargetAssigner(OwnMatcher(), krt.layers.BalancedSampler(8))
     parts = {"pyramid": NoPyramid(), "roi_layer": OwnRoILayer(), "box_head": OwnHead()}
@@ -96,7 +97,7 @@ def test_parts_written_in_plain_keras_train_and_are_saved(scenes, tmp_path):
     close(*(m.detect([scenes[0].image], 0)[0].boxes for m in (loaded, model)), 1e-3)
 
 
-@pytest.mark.host
+@pytest.mark.costly
 def test_proposals_and_features_come_in_the_images_own_pixels(detector, scenes):
     image, boxes = scenes[0].image, scenes[0].boxes
     large = np.asarray(krt.data.read_image(image).resize((288, 192)))
@@ -107,7 +108,7 @@ def test_proposals_and_features_come_in_the_images_own_pixels(detector, scenes):
     assert np.corrcoef(small.ravel(), enlarged.ravel())[0, 1] > 0.95
 
 
-@pytest.mark.host
+@pytest.mark.costly
 def test_parts_freeze_by_name():
     model = small_detector()
     model.freeze("rpn", "layer1_*")

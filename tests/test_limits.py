@@ -69,7 +69,7 @@ def refusals(root):
             yield name, str(error)
 
 
-@pytest.mark.host
+@pytest.mark.costly
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_each_limit_refuses_quickly_and_names_the_file(tmp_path):
     for name, (content, _) in CASES.items():

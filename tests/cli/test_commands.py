@@ -45,6 +45,7 @@ def test_a_class_name_is_never_markup_or_an_escape_code(command, tmp_path):
     assert "\\x1b[2J[bold]$^$" in command("inspect", tmp_path).out
 
 
+@pytest.mark.costly
 def test_train_detector_prints_its_settings_and_saves(command, folder, tmp_path):
     out = tmp_path / "new/m.keras"
     printed = command(
@@ -68,7 +69,7 @@ def test_train_detector_prints_its_settings_and_saves(command, folder, tmp_path)
     assert (model.class_names, model.compute_dtype) == (["circle", "square", "triangle"], "float32")
 
 
-@pytest.mark.host
+@pytest.mark.costly
 def test_detect_keeps_order_draws_twins_apart_and_outlasts_a_bad_file(
     command, detector_file, folder, tmp_path
 ):
@@ -88,7 +89,7 @@ def test_detect_keeps_order_draws_twins_apart_and_outlasts_a_bad_file(
     assert (tmp_path / "01.png").read_bytes() == (folder / "05.png").read_bytes()
 
 
-@pytest.mark.host
+@pytest.mark.costly
 def test_detect_writes_labels_that_read_back_and_never_overwrites_them(
     command, detector_file, folder, tmp_path
 ):
@@ -111,7 +112,7 @@ def test_detect_writes_labels_that_read_back_and_never_overwrites_them(
     assert {(entry["image_id"], entry["category_id"]) for entry in results} == {(41, 9)}
 
 
-@pytest.mark.host
+@pytest.mark.costly
 def test_evaluate_scores_both_kinds_of_model(
     command, detector_file, folder, translator_file, corpus
 ):
@@ -119,7 +120,7 @@ def test_evaluate_scores_both_kinds_of_model(
     assert "tok:13a" in command("evaluate", translator_file, corpus, "--beam", 1).out
 
 
-@pytest.mark.host
+@pytest.mark.costly
 @pytest.mark.parametrize(
     ("family", "name"), [("transformer", "Transformer"), ("lstm", "LSTMTranslator")]
 )
@@ -135,7 +136,7 @@ def test_train_translator_saves_a_model_with_its_tokenizer(command, corpus, tmp_
     )
 
 
-@pytest.mark.host
+@pytest.mark.costly
 def test_translate_reads_standard_input_as_windows_saves_it(
     command, translator, translator_file, sentences, monkeypatch
 ):
@@ -149,7 +150,7 @@ def test_translate_reads_standard_input_as_windows_saves_it(
     ]
 
 
-@pytest.mark.host
+@pytest.mark.costly
 def test_a_mistake_is_one_message_and_status_2(command, detector_file, folder, corpus, tmp_path):
     cut = tmp_path / "cut.keras"
     cut.write_bytes(detector_file.read_bytes()[:5000])

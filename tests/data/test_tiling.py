@@ -31,7 +31,7 @@ def blobs(inputs):
     return {key: value[None] for key, value in {**found, "num_detections": np.array(0)}.items()}
 
 
-@pytest.mark.host
+@pytest.mark.costly
 @pytest.mark.parametrize("scale", [1, 0.6, 1.5])
 def test_each_object_is_found_once_and_whole_wherever_the_seams_fall(scale, monkeypatch):
     model = small_detector(["blob"], tiling=Tiling(128, 48, scale))
@@ -93,7 +93,7 @@ def test_tiles_are_chosen_where_shrinking_would_lose_the_objects(size, side, til
     assert detection_plan.default_anchor_coverage(data) == 1
 
 
-@pytest.mark.host
+@pytest.mark.costly
 def test_caps_and_scoring_leave_room_for_500_objects():
     data = labelled((480, 640), 16, 500)
     model = detection_plan.plan_faster_rcnn(data, (480, 640), "small", small_detector().backbone)
@@ -110,7 +110,7 @@ def test_images_of_a_rare_class_come_more_often():
     assert np.bincount([targets["labels"].item() for _, targets in batches]).tolist() == [32, 4]
 
 
-@pytest.mark.host
+@pytest.mark.costly
 def test_a_tiled_model_trains_and_keeps_its_tiles_in_its_file(detector_file, scenes, tmp_path):
     model, tiling = krt.pretrained.load(detector_file), Tiling(96, 32)
     model.tiling = tiling

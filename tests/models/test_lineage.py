@@ -12,7 +12,11 @@ from tests.frameworks import array, close, reloaded
 from tests.small_models import SCENE, near_boxes, small_forerunner
 
 
-@pytest.fixture(scope="module", params=[RCNN, SPPNet, FastRCNN], ids=lambda kind: kind.__name__)
+@pytest.fixture(
+    scope="module",
+    params=[RCNN, *(pytest.param(k, marks=pytest.mark.costly) for k in (SPPNet, FastRCNN))],
+    ids=lambda kind: kind.__name__,
+)
 def trained(request):
     model, scenes = small_forerunner(request.param), near_boxes(draw_scenes(400, SCENE))
     model.compile(keras.optimizers.AdamW(keras.optimizers.schedules.CosineDecay(4e-3, 300)))
@@ -35,7 +39,7 @@ def test_a_model_learns_and_moves_its_boxes_towards_the_objects(trained, scenes)
     assert np.median(errors) < 0.8 * 6
 
 
-@pytest.mark.host
+@pytest.mark.costly
 def test_scores_are_about_the_chance_of_a_hit(trained, scenes):
     hits, scores = [], []
     for scene in near_boxes(scenes):
@@ -67,12 +71,12 @@ def test_padding_images_and_proposals_changes_nothing(trained, scenes):
     close(trained.predict_on_batch(padded)["boxes"], alone["boxes"], 1e-2)
 
 
-@pytest.mark.host
+@pytest.mark.costly
 def test_no_proposals_are_no_detections(trained, scenes):
     assert len(trained.detect([scenes[0].image], 0, proposals=[[]])[0]) == 0
 
 
-@pytest.mark.host
+@pytest.mark.costly
 def test_new_classes_keep_the_rows_of_the_known_ones(trained, scenes):
     other = krt.pretrained.with_classes(trained, ["triangle", "star", "circle", "square"])
     for (old, old_rows), (new, new_rows) in zip(
@@ -81,7 +85,7 @@ def test_new_classes_keep_the_rows_of_the_known_ones(trained, scenes):
         close(array(new.kernel)[new_rows[[2, 3, 0]]], array(old.kernel)[old_rows])
 
 
-@pytest.mark.host
+@pytest.mark.costly
 def test_fitting_again_sets_the_stale_svms_aside(scenes):
     model, scenes = small_forerunner(SPPNet), near_boxes(scenes)
     model.box_head.one_versus_rest = True

@@ -66,6 +66,7 @@ def command(sentences, tmp_path):
     return command
 
 
+@pytest.mark.costly
 def test_each_kill_leaves_loadable_models_and_the_run_ends_as_if_unharmed(
     command, tmp_path, capsys
 ):
@@ -93,7 +94,7 @@ def test_each_kill_leaves_loadable_models_and_the_run_ends_as_if_unharmed(
     assert not [*tmp_path.glob(".partial*"), *tmp_path.glob("*.checkpoints")]
 
 
-@pytest.mark.host
+@pytest.mark.costly
 def test_sigterm_spares_the_earlier_model_and_other_settings_do_not_resume(
     command, tmp_path, capsys
 ):

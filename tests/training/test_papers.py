@@ -18,7 +18,7 @@ def built(name, classes):
     return RECIPES[name].build([str(k) for k in range(classes)], None)
 
 
-@pytest.mark.host
+@pytest.mark.costly
 def test_vgg16_on_voc07_has_137_million_weights():
     widths = [3, 64, 64, 128, 128, *[256] * 3, *[512] * 6]
     trunk = sum(conv(a, b, 3) for a, b in itertools.pairwise(widths))
@@ -27,7 +27,7 @@ def test_vgg16_on_voc07_has_137_million_weights():
     assert built("voc07-vgg16", 20).count_params() == trunk + rpn + head
 
 
-@pytest.mark.host
+@pytest.mark.costly
 def test_r50_fpn_on_coco_has_42_million_weights():
     trunk = 23_508_032 + 53_120  # ResNet-50 less its classifier, and batch norm's statistics
     pyramid = sum(conv(c, 256) + conv(256, 256, 3) for c in (256, 512, 1024, 2048))
@@ -36,7 +36,7 @@ def test_r50_fpn_on_coco_has_42_million_weights():
     assert built("coco-r50-fpn", 80).count_params() == trunk + pyramid + rpn + head
 
 
-@pytest.mark.host
+@pytest.mark.costly
 def test_transformer_base_has_63_million_weights():
     attention, network, norm = 4 * conv(512, 512), conv(512, 2048) + conv(2048, 512), 2 * 512
     blocks = 6 * (attention + network + 2 * norm) + 6 * (2 * attention + network + 3 * norm)

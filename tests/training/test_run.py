@@ -46,6 +46,7 @@ def run(sentences, tmp_path):
     return run
 
 
+@pytest.mark.costly
 def test_the_best_validated_weights_are_saved(run, tmp_path):
     score = Scripted(1, 5, 2, 2, 2)
     run(Budget(steps=200), score=score)
@@ -60,7 +61,7 @@ def test_the_schedule_reaches_the_optimizer_and_a_seed_repeats_the_run(run):
         np.testing.assert_allclose(ours, theirs, atol=1e-6)
 
 
-@pytest.mark.host
+@pytest.mark.costly
 def test_the_schedule_fits_itself_to_the_clock(run, monkeypatch):
     now, shares = [0.0], []
 
@@ -78,7 +79,7 @@ def test_the_schedule_fits_itself_to_the_clock(run, monkeypatch):
     assert shares[-2] > 0.95
 
 
-@pytest.mark.host
+@pytest.mark.costly
 def test_a_signal_saves_the_model_and_ends_the_run(run, tmp_path):
     def schedule(step, done):
         if step == 3 and done < 0.5:
@@ -90,7 +91,7 @@ def test_a_signal_saves_the_model_and_ends_the_run(run, tmp_path):
     assert keras.saving.load_model(tmp_path / "m.keras").width == 8
 
 
-@pytest.mark.host
+@pytest.mark.costly
 def test_a_loss_that_is_not_finite_names_its_batch_and_spares_the_earlier_model(run, tmp_path):
     (tmp_path / "m.keras").write_text("earlier")
     with pytest.raises(krt.InputError, match=r"not finite at step 2, on '.*ha"):
@@ -98,7 +99,7 @@ def test_a_loss_that_is_not_finite_names_its_batch_and_spares_the_earlier_model(
     assert (tmp_path / "m.keras").read_text() == "earlier"
 
 
-@pytest.mark.host
+@pytest.mark.costly
 def test_a_loss_that_is_not_finite_keeps_the_last_good_weights(run, tmp_path):
     with pytest.raises(krt.InputError, match="not finite at step 6"):
         run(Budget(steps=9), lambda step, done: float("nan") if step == 5 else 1e-3)
@@ -106,7 +107,7 @@ def test_a_loss_that_is_not_finite_keeps_the_last_good_weights(run, tmp_path):
     assert all(np.isfinite(weight).all() for weight in saved)
 
 
-@pytest.mark.host
+@pytest.mark.costly
 def test_the_last_checkpoints_are_averaged(sentences):
     def weights(steps, average_at=()):
         model = small_transformer(krt.data.Tokenizer.train(sentences[:40]), width=8)

@@ -11,6 +11,7 @@ from tests.small_models import SCENE, small_detector, small_forerunner
 PARTS = ("backbone", "pyramid", "rpn", "box_head")
 
 
+@pytest.mark.costly
 def test_which_weights_move_in_each_of_the_four_steps(scenes, tmp_path):
     model, starts = small_detector(), []
     model.compile()
@@ -43,7 +44,7 @@ def test_which_weights_move_in_each_of_the_four_steps(scenes, tmp_path):
     assert krt.evaluation.evaluate_detector(loaded, scenes)["ap50"] > 0.2
 
 
-@pytest.mark.host
+@pytest.mark.costly
 def test_one_call_searches_trains_fits_the_svms_and_saves(scenes, tmp_path, capsys):
     model = small_forerunner(krt.models.RCNN)
     krt.training.train_detector(
@@ -54,7 +55,7 @@ def test_one_call_searches_trains_fits_the_svms_and_saves(scenes, tmp_path, caps
     assert [path.name for path in tmp_path.iterdir()] == ["m.keras"]
 
 
-@pytest.mark.host
+@pytest.mark.costly
 def test_more_minutes_buy_more_proposals_and_larger_warps(scenes):
     short, long = (
         krt.training.detection_plan.plan_on_proposals(
