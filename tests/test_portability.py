@@ -21,12 +21,12 @@ BACKENDS = ("jax", "tensorflow", "torch")
 pytestmark = pytest.mark.portability
 
 
-def train(model, steps):
+def train(model, steps, epochs=1):
     if isinstance(model, krt.models.Detector):
         batches = model.batches(draw_scenes(4 * steps, SCENE), training=True, batch_size=4)
-        return model.fit(batches, verbose=0).history["loss"][0]
+        return model.fit(batches, epochs=epochs, verbose=0).history["loss"]
     arrays = model.batches(write_sentences(32 * steps), batch_tokens=10**7)[0]
-    return model.fit(*arrays, verbose=0).history["loss"][0]
+    return model.fit(*arrays, epochs=epochs, verbose=0).history["loss"]
 
 
 def answers(model):
@@ -53,7 +53,8 @@ def save(folder):
     tokenizer = krt.data.Tokenizer.train(write_sentences(500), 400)
     for model in (small_detector(), small_transformer(tokenizer)):
         model.compile(keras.optimizers.AdamW(3e-3))
-        report = {"loss": train(model, 150), **answers(model)}
+        train(model, 150)
+        report = answers(model)
         path = folder / f"{model.name}-{krt.backend.NAME}.keras"
         model.save(path)
         path.with_suffix(".json").write_text(json.dumps(report))
@@ -68,8 +69,9 @@ def check(folder):
         assert found["exact"] == expected["exact"]
         assert abs(found["score"] - expected["score"]) < 0.003 < expected["score"]
         np.testing.assert_allclose(found["close"], expected["close"], atol=0.01)
-        assert train(model, 5) < expected["loss"]
-        assert int(keras.ops.convert_to_numpy(model.optimizer.iterations)) == 155
+        first, *_, last = train(model, 5, epochs=6)
+        assert last < first
+        assert int(keras.ops.convert_to_numpy(model.optimizer.iterations)) == 150 + 5 * 6
 
 
 def test_files_move_between_backends_and_go_on_training(tmp_path):
