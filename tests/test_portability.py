@@ -69,9 +69,10 @@ def check(folder):
         assert found["exact"] == expected["exact"]
         assert abs(found["score"] - expected["score"]) < 0.003 < expected["score"]
         np.testing.assert_allclose(found["close"], expected["close"], atol=0.01)
-        first, *_, last = train(model, 5, epochs=6)
-        assert last < first
-        assert int(keras.ops.convert_to_numpy(model.optimizer.iterations)) == 150 + 5 * 6
+        # Augmentation and sampling move one epoch's loss by more than a few epochs lower it.
+        losses = train(model, 5, epochs=40)
+        assert np.mean(losses[-10:]) < np.mean(losses[:10])
+        assert int(keras.ops.convert_to_numpy(model.optimizer.iterations)) == 150 + 5 * 40
 
 
 def test_files_move_between_backends_and_go_on_training(tmp_path):
