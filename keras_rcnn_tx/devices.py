@@ -1,13 +1,16 @@
 """The device that the backend computes on, and the precision that suits it."""
 
+import contextlib
 import os
 import platform
 import re
 import shutil
 import subprocess
+from collections.abc import Iterator
 from pathlib import Path
 
 from keras_rcnn_tx import backend
+from keras_rcnn_tx.console import console
 
 GPU_INSTALL = {
     "jax": 'pip install "jax[cuda12]"',
@@ -21,12 +24,34 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+@contextlib.contextmanager
+def all_devices() -> Iterator[None]:
+    """Make and train models inside it to use every GPU, or every process of `torchrun`.
+
+    Only the first process reports progress.
+    """
+    with backend.data_parallel():
+        was_quiet, console.quiet = console.quiet, console.quiet or not is_first_process()
+        try:
+            yield
+        finally:
+            console.quiet = was_quiet
+
+
+def is_first_process() -> bool:
+    """Return whether this is the one process that should write files."""
+    return backend.process()[0] == 0
+
+
 def describe() -> str:
     """Return the device's name, for people."""
+    several = f"{backend.replicas()} devices on " * (backend.replicas() > 1)
     if gpu := backend.gpu():
-        return gpu.name
+        return several + gpu.name
     name = re.search(r"model name\s*: (.*)", _processor_facts())
-    return f"{name[1] if name else platform.machine()}, {cores()} core{'s' * (cores() > 1)}"
+    return (
+        f"{several}{name[1] if name else platform.machine()}, {cores()} core{'s' * (cores() > 1)}"
+    )
 
 
 def fastest_precision() -> str:
@@ -41,7 +66,7 @@ def fastest_precision() -> str:
 
 def rough_flops() -> float:
     """Return the useful arithmetic a second that a plan may count on. It only ranks model sizes."""
-    flops = 1e13 if backend.gpu() else 5e10 * min(cores(), 16)
+    flops = 1e13 * backend.replicas() if backend.gpu() else 5e10 * min(cores(), 16)
     return flops * (1.8 if backend.NAME == "tensorflow" and fastest_precision() != "float32" else 1)
 
 

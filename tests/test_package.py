@@ -34,7 +34,7 @@ def test_imports_run_one_way(package):
     ] == []
 
 
-def test_frameworks_are_imported_in_two_files_and_keras_src_in_none():
+def test_frameworks_are_imported_by_the_backend_alone_and_keras_src_nowhere():
     def importing(*names):
         return {
             path.name
@@ -43,7 +43,7 @@ def test_frameworks_are_imported_in_two_files_and_keras_src_in_none():
             if f"{name}.".startswith(names)
         }
 
-    assert importing("jax.", "tensorflow.", "torch.") == {"backend.py", "torch_file.py"}
+    assert importing("jax.", "tensorflow.", "torch.") == {"torch_file.py", *(p.name for p in (ROOT / "backend").glob("[!_]*.py"))}
     assert not importing("keras.src.")
 
 

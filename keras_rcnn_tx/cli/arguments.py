@@ -7,11 +7,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from keras_rcnn_tx import __version__, startup, training
+from keras_rcnn_tx import __version__, pretrained, startup, training
 from keras_rcnn_tx.cli import demo, detection, translation
 from keras_rcnn_tx.cli.models import open_model
 from keras_rcnn_tx.data.writing import FORMATS
-from keras_rcnn_tx.models import Detector
+from keras_rcnn_tx.models import Detector, exporting
 from keras_rcnn_tx.models.backbones import BACKBONES
 from keras_rcnn_tx.models.translation import transformer
 
@@ -97,7 +97,19 @@ def parser(from_process_start: bool = True) -> argparse.ArgumentParser:
     _corpus_options(add)
     _search_options(add)
     _json_option(add)
+
+    add = command("export", _export)
+    add("model", metavar="MODEL", help="a .keras file, a hub id, a folder or a torchvision .pth")
+    add("out", type=Path, metavar="OUT", help="OUT.onnx, or a folder for a SavedModel")
+    _search_options(add)
     return root
+
+
+def _export(args: argparse.Namespace) -> None:
+    """Write a model as ONNX or a SavedModel, with a script that runs it without this package."""
+    exporting.check_destination(args.out)
+    model, given = pretrained.load(args.model), {"beam_size": args.beam, "prefix": args.prefix}
+    model.export(args.out, **{name: value for name, value in given.items() if value is not None})
 
 
 def _evaluate(args: argparse.Namespace) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from keras_rcnn_tx import evaluation, plots, training
+from keras_rcnn_tx import devices, evaluation, plots, training
 from keras_rcnn_tx.cli.models import model_to_train, open_model
 from keras_rcnn_tx.cli.output import json_list, print_json, print_table, say_problems
 from keras_rcnn_tx.console import printable, say, tracked
@@ -56,6 +56,7 @@ def inspect(args: Namespace) -> None:
     print(f"\n{len(data.problems)} problems", *map(printable, data.problems), sep="\n  ")
 
 
+@devices.all_devices()
 def train(args: Namespace) -> None:
     """Train a detector on labelled images."""
     budget = training.Budget(args.minutes, args.epochs, args.steps, args.started)
@@ -120,9 +121,7 @@ def detect(args: Namespace) -> int:
             else:
                 if args.draw:
                     draw_detections(path, found).save(pictures[path], quality=90)
-                size = {"width": found.image_size[1], "height": found.image_size[0]}
-                rows = [{"box": b, "label": n, "score": s} for b, n, s in found.rows()]
-                show({"image": str(path), **size, "detections": rows})
+                show({"image": str(path), **found.as_json()})
             yield found
 
     with json_list() if args.json else contextlib.nullcontext(_print_detections) as show:

@@ -24,11 +24,11 @@ class Batches(keras.utils.PyDataset):
     """Cuts each bucket of examples into batches. In `training`, every epoch is shuffled afresh.
 
     A short last batch would be one more shape to compile, so in training it is filled up with
-    examples from the start of its bucket.
+    examples from the start of its bucket, unless `full` is off.
     """
 
     def __init__(
-        self, buckets: Sequence[tuple[Any, int, Sequence[int]]], training: bool, seed: int | None
+        self, buckets: Sequence[Any], training: bool, seed: int | None, full: bool = True
     ) -> None:
         super().__init__()
         self.buckets = [Group(*bucket) for bucket in buckets]
@@ -37,6 +37,7 @@ class Batches(keras.utils.PyDataset):
         if any(bucket.batch_size < 1 for bucket in self.buckets):
             raise InputError("The batch size must be 1 or more.")
         self.training = training
+        self.full = full
         self.seed = random.getrandbits(32) if seed is None else seed
         self.start_epoch(0)
 
@@ -46,7 +47,8 @@ class Batches(keras.utils.PyDataset):
         for shape, size, indices in self.buckets:
             order = np.asarray(indices)
             if self.training:
-                order = np.resize(self.shuffled(order, rng), len(order) + -len(order) % size)
+                spare = -len(order) % size if self.full else 0
+                order = np.resize(self.shuffled(order, rng), len(order) + spare)
             plan += [Group(shape, size, order[i : i + size]) for i in range(0, len(order), size)]
         mixed = self.training and len(self.buckets) > 1
         self.plan = [plan[i] for i in rng.permutation(len(plan))] if mixed else plan
@@ -61,7 +63,14 @@ class Batches(keras.utils.PyDataset):
     @property
     def uniform(self) -> bool:
         """Whether every batch has the same shape."""
-        return self.training and len(self.buckets) == 1
+        return self.training and self.full and len(self.buckets) == 1
+
+    def size(self, index: int) -> int:
+        return len(self.plan[index].indices)
+
+    def rows(self, index: int, rows: np.ndarray) -> Any:
+        """Return only these `rows` of a batch."""
+        return keras.tree.map_structure(lambda array: array[rows], self[index])
 
     def describe(self, index: int) -> list[str]:
         """Return where the examples of a batch came from."""
@@ -96,6 +105,12 @@ class Steps(keras.utils.PyDataset):
 
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, itertools.count())
+
+    def size(self, index: int) -> int:
+        return self.batches.size(self._turn_to(index))
+
+    def rows(self, index: int, rows: np.ndarray) -> Any:
+        return self.batches.rows(self._turn_to(index), rows)
 
     def describe(self, index: int) -> list[str]:
         return self.batches.describe(self._turn_to(index))

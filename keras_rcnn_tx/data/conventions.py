@@ -7,6 +7,9 @@ import numpy as np
 
 from keras_rcnn_tx.errors import InputError
 
+#: Every label of a row that only fills a batch, so that each device gets as many rows.
+FILLER = -2
+
 
 def check_pixel_range(pixels: np.ndarray) -> None:
     """Refuse pixels that are not in 0..255, apart from -1 for padding."""

@@ -57,8 +57,11 @@ class DetectionBatches(Batches):
         super().__init__(buckets, training=augmentation is not None, seed=seed)
 
     def __getitem__(self, index: int) -> tuple[Any, dict[str, np.ndarray]]:
-        canvas, _, indices = self.plan[index]
-        seeds = [(self.seed, self.epoch, index, row) for row in range(len(indices))]
+        return self.rows(index, np.arange(self.size(index)))
+
+    def rows(self, index: int, rows: np.ndarray) -> Any:
+        canvas, indices = self.plan[index].shape, np.take(self.plan[index].indices, rows)
+        seeds = [(self.seed, self.epoch, index, row) for row in rows.tolist()]
         examples = list(_pool().map(functools.partial(self._example, canvas), indices, seeds))
         inputs: Any = pad_images([example.image for example in examples], canvas)
         if self.proposals:

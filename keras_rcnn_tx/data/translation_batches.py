@@ -1,10 +1,11 @@
 """Pairs of token ids as padded batches of about equal token count, in a few length buckets."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
-from keras_rcnn_tx.data.batches import Batches
+from keras_rcnn_tx.data.batches import Batches, Group
 from keras_rcnn_tx.data.tokenizer import Ragged
 from keras_rcnn_tx.errors import InputError
 
@@ -38,17 +39,28 @@ class TranslationBatches(Batches):
             raise InputError(
                 f"Every pair has a side of more than {max_length} tokens. Put one sentence on each line."
             )
-        # A small corpus does not fill many buckets, and each costs a compilation.
-        buckets = int(np.clip(lengths[self.kept].sum() // (4 * batch_tokens), 1, buckets))
-        bucket = np.searchsorted(bucket_bounds(lengths[self.kept], buckets), lengths[self.kept])
-        groups = []
-        for indices in (self.kept[bucket == number] for number in np.unique(bucket)):
-            shape = tuple(int(side.lengths[indices].max()) for side in self.sides)
-            steps = np.ceil(len(indices) / max(batch_tokens // max(shape), 1))
-            groups.append((shape, int(np.ceil(len(indices) / steps)), indices))
-        super().__init__(groups, training, seed)
+        super().__init__(self._groups(batch_tokens, buckets), training, seed)
 
-    def __getitem__(self, index: int) -> tuple[np.ndarray, ...]:
+    def _groups(self, batch_tokens: int, buckets: int) -> list[Group]:
+        lengths = np.maximum(*(side.lengths[self.kept] for side in self.sides))
+        # A small corpus does not fill many buckets, and each costs a compilation.
+        buckets = int(np.clip(lengths.sum() // (4 * batch_tokens), 1, buckets))
+        bucket = np.searchsorted(bucket_bounds(lengths, buckets), lengths)
+        groups = []
+        for pairs in (self.kept[bucket == number] for number in np.unique(bucket)):
+            shape = tuple(int(side.lengths[pairs].max()) for side in self.sides)
+            groups.append(self._group(shape, pairs, batch_tokens))
+        return groups
+
+    @staticmethod
+    def _group(shape: tuple[int, ...], rows: np.ndarray, batch_tokens: int) -> Group:
+        steps = np.ceil(len(rows) / max(batch_tokens // max(shape), 1))
+        return Group(shape, int(np.ceil(len(rows) / steps)), rows)
+
+    def _pairs(self, index: int) -> Any:
+        return self.plan[index].indices
+
+    def __getitem__(self, index: int) -> tuple[Any, ...]:
         shape, _, indices = self.plan[index]
         batch = []
         for (ids, lengths), starts, width in zip(self.sides, self._starts, shape, strict=True):
@@ -64,7 +76,7 @@ class TranslationBatches(Batches):
         return (array for side in self.sides for array in side)
 
     def describe(self, index: int) -> list[str]:
-        return [f"{self.texts[i]!r:.40}" for i in self.plan[index].indices]
+        return [f"{self.texts[i]!r:.40}" for i in self._pairs(index)]
 
 
 def bucket_bounds(lengths: np.ndarray, count: int) -> list[int]:

@@ -1,11 +1,14 @@
 """Callbacks that put a task's score in the logs, for other callbacks to monitor with mode="max"."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
 
+from keras_rcnn_tx import backend
+from keras_rcnn_tx.data import DetectionBatches, DetectionData
 from keras_rcnn_tx.evaluation import translation
-from keras_rcnn_tx.evaluation.detection import evaluate_detector
+from keras_rcnn_tx.evaluation.detection import evaluate_detector, score_detections
 
 
 class ScoreCallback(keras.callbacks.Callback):
@@ -39,7 +42,12 @@ class DetectionScore(ScoreCallback):
         self.monitor = "val_voc07_ap" if eleven_point else "val_ap"
 
     def scores(self) -> dict[str, float]:
-        scores = evaluate_detector(self.model, self.data)
+        data = self.data.data if isinstance(self.data, DetectionBatches) else self.data
+        if isinstance(data, DetectionData):
+            found = _shared_out(lambda part: self.model.detect(part, min_score=0), data.samples)
+            scores = score_detections(found, data)
+        else:
+            scores = evaluate_detector(self.model, data)
         return {f"val_{name}": scores[name] for name in self.names}
 
 
@@ -64,6 +72,13 @@ class TranslationScore(ScoreCallback):
         translation.bleu_metric(self.tokenizer)
 
     def scores(self) -> dict[str, float]:
-        found = self.model.translate(self.sources, self.beam_size)
+        found = _shared_out(lambda part: self.model.translate(part, self.beam_size), self.sources)
         scores = translation.score_translations(found, self.references, self.tokenizer)
         return {"val_bleu": scores["bleu"], "val_chrf": scores["chrf"]}
+
+
+def _shared_out(answer: Callable[[Any], list[Any]], items: Sequence[Any]) -> list[Any]:
+    """Return the answers for `items`, of which each training process works out its own part."""
+    rank, count = backend.process()
+    part = items[rank * len(items) // count : (rank + 1) * len(items) // count]
+    return [found for answers in backend.gathered(answer(part)) for found in answers]

@@ -3,10 +3,37 @@
 from typing import Any
 
 import keras
+from keras import ops
 
 from keras_rcnn_tx.backend import Shape, Tensor
 from keras_rcnn_tx.layers.dropout import new_dropout
+from keras_rcnn_tx.ops.normalization import normalize
 from keras_rcnn_tx.serialization import Layer, register
+
+
+class Norm(Layer):
+    """Layer normalisation over the last axis. With `rms` it neither centres nor shifts."""
+
+    def __init__(self, rms: bool, epsilon: float, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.rms = rms
+        self.epsilon = epsilon
+        self.supports_masking = True
+
+    def build(self, inputs_shape: Shape) -> None:
+        def weight(name: str, start: str) -> keras.Variable:
+            return self.add_weight(inputs_shape[-1:], start, name=name, autocast=False)
+
+        self.gamma = weight("gamma", "ones")
+        self.beta = None if self.rms else weight("beta", "zeros")
+
+    def call(self, inputs: Tensor) -> Tensor:
+        return normalize(
+            inputs, ops.copy(self.gamma), self.epsilon, None if self.rms else ops.copy(self.beta)
+        )
+
+    def compute_output_shape(self, inputs_shape: Shape) -> Shape:
+        return inputs_shape
 
 
 @register
@@ -40,10 +67,7 @@ class AddNorm(Layer):
 
     def new_norm(self, name: str) -> keras.layers.Layer:
         """Return a normalisation of this layer's kind."""
-        kind = keras.layers.RMSNormalization if self.rms else keras.layers.LayerNormalization
-        norm = kind(epsilon=self.epsilon, name=name, dtype=self.dtype_policy)
-        norm.supports_masking = True
-        return norm
+        return Norm(self.rms, self.epsilon, name=name, dtype=self.dtype_policy)
 
     def build(self, inputs_shape: Shape) -> None:
         if not self.norm.built:

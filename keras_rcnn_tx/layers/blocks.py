@@ -61,7 +61,7 @@ class _Block(Layer):
 class EncoderBlock(_Block):
     """Self-attention, then the feed-forward network, each inside an Add & Norm.
 
-    Padding comes as a Keras mask, or as `mask` [B, T].
+    Padding comes as a Keras mask, or as `mask` [B, T]; `attention_mask` is [B, T, T].
 
     >>> import keras
     >>> block = EncoderBlock(MultiHeadAttention(2, 4), FeedForward(32), AddNorm(dropout=0.1))
@@ -76,9 +76,12 @@ class EncoderBlock(_Block):
         positions: Tensor | None = None,
         bias: Tensor | None = None,
         inputs_mask: Tensor | None = None,  # Keras's name for the mask among several tensors
+        attention_mask: Tensor | None = None,
     ) -> Tensor:
         mask = inputs_mask if mask is None else mask
-        update = self._attend_to_self(inputs, positions, value_mask=mask, bias=bias)
+        update = self._attend_to_self(
+            inputs, positions, value_mask=mask, attention_mask=attention_mask, bias=bias
+        )
         return self._feed_forward(self.add_norm(inputs, update))
 
 
@@ -124,6 +127,7 @@ class DecoderBlock(_Block):
         cache: tuple[Cache, Cache] | None = None,
         cache_index: Tensor | None = None,
         token_positions: Tensor | None = None,
+        cross_attention_mask: Tensor | None = None,
     ) -> Any:
         own, remembered = cache or (None, None)
         update = self._attend_to_self(
@@ -144,7 +148,12 @@ class DecoderBlock(_Block):
         queries = _placed(self.cross_norm.before(x), positions)
         keys = _placed(memory, memory_positions)
         update = self.cross_attention(
-            queries, memory, keys, value_mask=memory_mask, cache=remembered
+            queries,
+            memory,
+            keys,
+            value_mask=memory_mask,
+            attention_mask=cross_attention_mask,
+            cache=remembered,
         )
         x = self._feed_forward(self.cross_norm(x, update[0] if cache else update))
         return (x, (own, remembered)) if cache else x

@@ -9,6 +9,7 @@ import keras
 from keras import ops
 
 from keras_rcnn_tx.backend import Shape, Tensor
+from keras_rcnn_tx.layers.initializers import normal
 from keras_rcnn_tx.serialization import Layer, register
 
 
@@ -55,7 +56,7 @@ class ConvBlock(Layer):
         stddev = self.stddev or (2 / (depth * self.kernel_size**2)) ** 0.5
         self.kernel = self.add_weight(
             (self.kernel_size, self.kernel_size, depth, self.filters),
-            keras.initializers.RandomNormal(stddev=stddev),
+            normal(stddev),
             name="kernel",
             autocast=False,
         )

@@ -3,10 +3,10 @@
 import math
 from typing import Any
 
-import keras
 from keras import ops
 
 from keras_rcnn_tx.backend import Shape, Tensor, project
+from keras_rcnn_tx.layers.initializers import glorot_uniform, normal
 from keras_rcnn_tx.serialization import Layer, register
 
 
@@ -38,11 +38,7 @@ class Linear(Layer):
     def build(self, input_shape: Shape) -> None:
         if input_shape[-1] is None:
             raise ValueError(f"Linear '{self.name}' needs a known width, but got {input_shape}.")
-        start = (
-            keras.initializers.GlorotUniform()
-            if self.stddev is None
-            else keras.initializers.RandomNormal(stddev=self.stddev)
-        )
+        start = glorot_uniform() if self.stddev is None else normal(self.stddev)
         self.kernel = self.add_weight((self.units, input_shape[-1]), start, name="kernel")
         self.bias = self.add_weight((self.units,), "zeros", name="bias") if self.use_bias else None
 

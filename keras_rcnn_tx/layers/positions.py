@@ -11,6 +11,7 @@ import numpy as np
 from keras import ops
 
 from keras_rcnn_tx.backend import Shape, Tensor
+from keras_rcnn_tx.layers.initializers import normal
 from keras_rcnn_tx.serialization import Layer, register
 
 
@@ -74,7 +75,7 @@ class RelativePositionBias(Layer):
         self.buckets = buckets
         self.max_distance = max_distance
         self.embeddings = self.add_weight(
-            (buckets, num_heads), "random_normal", name="embeddings", autocast=False
+            (buckets, num_heads), normal(0.05), name="embeddings", autocast=False
         )
         self.built = True
 

@@ -1,5 +1,6 @@
 """Functional models with their losses built in."""
 
+from keras_rcnn_tx.data.translating import Hypothesis
 from keras_rcnn_tx.models.backbones import VGG16, KerasBackbone, MobileNetV3, ResNet, load_backbone
 from keras_rcnn_tx.models.detection.detector import Detector
 from keras_rcnn_tx.models.detection.detr import DETR
@@ -14,4 +15,4 @@ from keras_rcnn_tx.models.detection.stages import RegionStage, TargetAssigner
 from keras_rcnn_tx.models.translation.generation import SearchOptions
 from keras_rcnn_tx.models.translation.lstm import LSTMTranslator
 from keras_rcnn_tx.models.translation.transformer import Transformer
-from keras_rcnn_tx.models.translation.translator import Hypothesis, Translator
+from keras_rcnn_tx.models.translation.translator import Translator

@@ -2,6 +2,7 @@
 
 import contextlib
 import fnmatch
+import inspect
 import random
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
@@ -11,10 +12,19 @@ from keras import ops
 
 from keras_rcnn_tx import backend
 from keras_rcnn_tx.backend import Tensor
+from keras_rcnn_tx.data.batches import Batches, Steps
+from keras_rcnn_tx.data.feed import ArrayBatches, Feed
 from keras_rcnn_tx.errors import InputError, listing
+from keras_rcnn_tx.models import exporting
 from keras_rcnn_tx.serialization import Configurable
 
 FORMAT_VERSION = 1
+#: Of several processes, only the first runs these.
+WRITING_CALLBACKS = (
+    keras.callbacks.CSVLogger,
+    keras.callbacks.ModelCheckpoint,
+    keras.callbacks.TensorBoard,
+)
 
 
 @contextlib.contextmanager
@@ -82,6 +92,10 @@ class TaskModel(Configurable, keras.Model):
         """Raise `InputError` unless these arrays follow the model's conventions."""
         raise NotImplementedError
 
+    def blank_targets(self, targets: Any) -> Any:
+        """Return arrays like `targets`, for rows that only fill a batch and count for nothing."""
+        raise NotImplementedError
+
     def call(self, inputs: Any, training: bool | None = None) -> Any:
         if isinstance(inputs, dict) and "targets" in inputs:
             batch = keras.tree.map_structure(ops.convert_to_tensor, inputs)
@@ -109,12 +123,17 @@ class TaskModel(Configurable, keras.Model):
         if y is not None:
             y_pred = self(_with_targets((x, y, sample_weight)), training=training)
         terms = [value for key, value in y_pred.items() if key.endswith("loss")]
-        return sum(terms + [ops.cast(penalty, "float32") for penalty in self.losses])
+        total = sum(terms + [ops.cast(penalty, "float32") for penalty in self.losses])
+        return total * backend.loss_share(ops.cast(y_pred["count"], "float32"))
 
     def compute_metrics(self, x: Any, y: Any, y_pred: Any, sample_weight: Any = None) -> Any:
         for tracker in self.trackers:
             tracker.update_state(ops.stop_gradient(y_pred[tracker.name]), y_pred["count"])
         return self.get_metrics_result()
+
+    def get_metrics_result(self) -> dict[str, Any]:
+        logs = super().get_metrics_result()
+        return logs if backend.replicas() == 1 else with_total_loss(logs)
 
     def compile(self, optimizer: Any = "adamw", *args: Any, **kwargs: Any) -> None:
         """Set the optimizer. The losses and metrics are built in."""
@@ -132,32 +151,39 @@ class TaskModel(Configurable, keras.Model):
                 "models for every shape and loop count. Leave it at 'auto'."
             )
         super().compile(optimizer, **kwargs)
+        if getattr(self, "ddp_model", None):  # It would wait for weights that are frozen by now.
+            object.__setattr__(self, "ddp_model", None)
         self.forget_compiled_functions()
 
-    def fit(self, x: Any = None, y: Any = None, *args: Any, **kwargs: Any) -> Any:
+    def fit(self, *args: Any, **kwargs: Any) -> Any:
         """`keras.Model.fit`, for `model.batches`, arrays, `tf.data` or a torch loader."""
-        if kwargs.get("class_weight") is not None:
+        given = _by_name(super().fit, args, kwargs)
+        if given.get("class_weight") is not None:
             raise ValueError("class_weight is not supported. Weigh examples with sample_weight.")
-        validation = kwargs.get("validation_data")
-        if isinstance(validation, tuple | list):
-            self._checked(*validation[:2])
-        elif validation is not None:
-            kwargs["validation_data"] = self._checked(validation, None)
-        if isinstance(kwargs.get("callbacks"), list | tuple):
+        if (held_out := given.get("validation_data")) is not None:
+            parts = held_out if isinstance(held_out, tuple | list) else [held_out]
+            size = given.get("validation_batch_size") or given.get("batch_size")
+            names = ("x", "y", "sample_weight")
+            with self._its_devices():
+                fed = self._fed(dict(zip(names, parts, strict=False), batch_size=size), False)
+            given["validation_data"] = held_out if "y" in fed else fed["x"]
+        if isinstance(callbacks := given.get("callbacks"), list | tuple):
+            if backend.process()[0]:
+                callbacks = [c for c in callbacks if not isinstance(c, WRITING_CALLBACKS)]
             # A score must be in the logs before a checkpoint or an early stop looks for it.
-            kwargs["callbacks"] = sorted(
-                kwargs["callbacks"], key=lambda c: not hasattr(c, "scores")
-            )
-        x = self._checked(x, y)
-        if y is None and backend.NAME == "tensorflow" and len(args) < 7:
-            kwargs["shuffle"] = False  # It is a tf.data stream by now, which shuffles itself.
-        return super().fit(x, y, *args, **kwargs)
+            given["callbacks"] = sorted(callbacks, key=lambda c: not hasattr(c, "scores"))
+        with self._its_devices():
+            given = self._fed(given, given.get("shuffle", True))
+            if isinstance(given["x"], Feed) or ("y" not in given and backend.NAME == "tensorflow"):
+                given["shuffle"] = False  # Batches shuffle themselves.
+            return super().fit(**given)
 
-    def evaluate(self, x: Any = None, y: Any = None, *args: Any, **kwargs: Any) -> Any:
+    def evaluate(self, *args: Any, **kwargs: Any) -> Any:
         """`keras.Model.evaluate`: the losses. For AP or BLEU see `keras_rcnn_tx.evaluation`."""
-        if not kwargs.get("_use_cached_eval_dataset"):
-            x = self._checked(x, y)
-        return super().evaluate(x, y, *args, **kwargs)
+        given = _by_name(super().evaluate, args, kwargs)
+        with self._its_devices():
+            is_ready = given.get("_use_cached_eval_dataset")
+            return super().evaluate(**(given if is_ready else self._fed(given, False)))
 
     def predict(self, x: Any, *args: Any, **kwargs: Any) -> Any:
         """`keras.Model.predict`, on checked inputs."""
@@ -167,20 +193,42 @@ class TaskModel(Configurable, keras.Model):
             x = backend.any_shape_dataset(x)
         return super().predict(x, *args, **kwargs)
 
-    def _checked(self, x: Any, y: Any) -> Any:
-        """Check arrays whole, and a stream by its first batch. Return `x`, ready for Keras."""
-        if y is not None:
-            self.check_batch(*keras.tree.map_structure(backend.to_numpy, (x, y)))
-            return x
-        if _is_arrays(x) or hasattr(x, "samples") or hasattr(x, "sources"):
+    def _its_devices(self) -> Any:
+        """Return the scope of the TensorFlow strategy that this model was made under, if any."""
+        strategy = getattr(self, "distribute_strategy", None)
+        shared = strategy and strategy.num_replicas_in_sync > backend.replicas()
+        return strategy.scope() if strategy and shared else contextlib.nullcontext()
+
+    def _fed(self, given: dict[str, Any], shuffle: bool) -> dict[str, Any]:
+        """Check arrays whole, and a stream by its first batch. Return arguments for Keras."""
+        given = {name: value for name, value in given.items() if value is not None}
+        x = given.get("x")
+        if "y" in given:
+            self.check_batch(*keras.tree.map_structure(backend.to_numpy, (x, given["y"])))
+            if backend.replicas() == 1:
+                return given
+            if given.get("validation_split"):
+                raise InputError("On several devices, pass validation_data, not validation_split.")
+            arrays = tuple(given.pop(name) for name in ("x", "y", "sample_weight") if name in given)
+            x = ArrayBatches(arrays, given.pop("batch_size", 32), shuffle)
+        elif x is None or _is_arrays(x) or hasattr(x, "samples") or hasattr(x, "sources"):
             raise InputError(
                 "Training needs batches of inputs with their targets. Pass model.batches(data, "
                 "training=True), or arrays as x and y."
             )
-        if not isinstance(x, Iterator):  # A look at a generator would use up its first batch.
+        elif not isinstance(x, Iterator):  # A look at a generator would use up its first batch.
             first = keras.tree.map_structure(backend.to_numpy, next(iter(x)))
             self.check_batch(*keras.utils.unpack_x_y_sample_weight(first)[:2])
-        return backend.any_shape_dataset(x)
+        if isinstance(x, Batches | Steps):
+            x = Feed(x, self.blank_targets)
+        return {**given, "x": backend.any_shape_dataset(x)}
+
+    def export(self, filepath: Any, format: str | None = None, **options: Any) -> None:
+        """Write ONNX or a SavedModel, with a script that runs it. See `exporting.export`."""
+        exporting.export(self, filepath, format, **options)
+
+    def export_plan(self, **options: Any) -> exporting.Plan:
+        raise NotImplementedError
 
     def quantize(self, *args: Any, **kwargs: Any) -> None:
         raise NotImplementedError(
@@ -263,6 +311,14 @@ class _Functions:
 
     def __init__(self) -> None:
         self.by_key: dict[Any, Callable[..., Any]] = {}
+
+
+def with_total_loss(logs: dict[str, Any]) -> dict[str, Any]:
+    return {**logs, "loss": sum(value for name, value in logs.items() if name.endswith("_loss"))}
+
+
+def _by_name(method: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
+    return dict(**inspect.signature(method).bind(*args).arguments, **kwargs)
 
 
 def _is_arrays(x: Any) -> bool:

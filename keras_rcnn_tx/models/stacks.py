@@ -59,11 +59,17 @@ class Encoder(_Stack):
             layer.build(inputs_shape)
 
     def call(
-        self, inputs: Tensor, mask: Tensor | None = None, positions: Tensor | None = None
+        self,
+        inputs: Tensor,
+        mask: Tensor | None = None,
+        positions: Tensor | None = None,
+        attention_mask: Tensor | None = None,
     ) -> Tensor:
         bias = self._bias(inputs)
         for block in self.blocks:
-            inputs = block(inputs, mask=mask, positions=positions, bias=bias)
+            inputs = block(
+                inputs, mask=mask, positions=positions, bias=bias, attention_mask=attention_mask
+            )
         return self.norm(inputs)
 
 
@@ -91,10 +97,14 @@ class Decoder(_Stack):
         positions: Tensor | None = None,
         memory_positions: Tensor | None = None,
         every_block: bool = False,
+        attention_mask: Tensor | None = None,
+        cross_attention_mask: Tensor | None = None,
     ) -> Tensor:
         """Return [B, T, D], or with `every_block` the outputs of them all, [depth, B, T, D]."""
         shared = {
             "memory_mask": memory_mask,
+            "attention_mask": attention_mask,
+            "cross_attention_mask": cross_attention_mask,
             "positions": positions,
             "memory_positions": memory_positions,
         }

@@ -10,7 +10,7 @@ from keras import ops
 
 from keras_rcnn_tx import backend
 from keras_rcnn_tx.backend import Tensor
-from keras_rcnn_tx.ops.graph import op
+from keras_rcnn_tx.ops.graph import fused_op, op
 
 # Finite, so that a row of nothing else has a softmax, and a gradient.
 HIDDEN = -1e30
@@ -35,7 +35,7 @@ def attention_weights(
     return ops.softmax(ops.where(mask, scores, HIDDEN)) * sees_a_key(mask, "float32")
 
 
-@op
+@fused_op
 def scaled_dot_product_attention(
     query: Tensor,
     key: Tensor,

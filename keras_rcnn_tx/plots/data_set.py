@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from keras_rcnn_tx.data import DetectionData, Sample, read_image
-from keras_rcnn_tx.plots.boxes import draw_boxes
+from keras_rcnn_tx.data.drawing import draw_boxes
 from keras_rcnn_tx.plots.figures import new_figure, panels
 
 MOST_CLASSES = 100

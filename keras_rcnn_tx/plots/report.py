@@ -9,10 +9,10 @@ import numpy as np
 from PIL import Image
 
 from keras_rcnn_tx.data import DetectionData, Detections, read_image
+from keras_rcnn_tx.data.drawing import draw_boxes
 from keras_rcnn_tx.evaluation.detection import in_the_datas_classes
 from keras_rcnn_tx.evaluation.mistakes import Mistake, find_mistakes
 from keras_rcnn_tx.evaluation.voc_ap import rankings
-from keras_rcnn_tx.plots.boxes import draw_boxes
 from keras_rcnn_tx.plots.data_set import MOST_CLASSES, name_of
 from keras_rcnn_tx.plots.figures import new_figure, panels
 

@@ -5,9 +5,15 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from keras_rcnn_tx import backend
 from keras_rcnn_tx.errors import InputError
 
 DEFAULT_MINUTES = 10.0
+
+
+def now() -> float:
+    """Return `time.monotonic` of the first process, so that all of them decide alike."""
+    return backend.gathered(time.monotonic())[0]
 
 
 @dataclass(frozen=True)

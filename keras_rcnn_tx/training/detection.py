@@ -117,7 +117,7 @@ def train_detector(
     if not data.has_objects:
         raise InputError("The training images have no labelled objects.")
     if recipe:
-        batch_size = batch_size or min(recipe.images, 2)
+        batch_size = batch_size or min(recipe.images, 2 * backend.replicas())
         accumulate = accumulate or max(recipe.images // batch_size, 1)
     budget = budget or Budget()
     if recipe and budget.is_default:
@@ -146,7 +146,9 @@ def train_detector(
     model.set_precision(precision or devices.fastest_precision())
     _check_extras(model, data)
 
-    batch_size = batch_size or (8 if backend.gpu() else 4 if model.tiling else 2)
+    batch_size = (
+        batch_size or (8 if backend.gpu() else 4 if model.tiling else 2) * backend.replicas()
+    )
     batch_size = batch_size if model.tiling else min(batch_size, len(data))
     rate = learning_rate or _usual_rate(model, recipe, is_new)
     augmentation = augmentation or (recipe.augmentation if recipe else Augmentation())

@@ -102,7 +102,7 @@ class DetectorTraining:
         yield "1: the RPN, with convolutions of its own"
 
         # Once they have made their proposals, the RPN's convolutions have served their purpose.
-        turns = data.classes_in_turn(self.seed)
+        turns = data.classes_in_turn(self.seed).readable()
         pairs = zip(turns, proposer.propose(turns), strict=True)
         proposed = self.run.within(pairs, len(data), 0.32, "proposals")
         samples = [replace(sample, proposals=boxes) for sample, boxes in proposed]

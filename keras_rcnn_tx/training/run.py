@@ -3,7 +3,6 @@
 import contextlib
 import signal
 import threading
-import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -17,7 +16,7 @@ from keras_rcnn_tx.data.batches import Batches, Steps
 from keras_rcnn_tx.errors import InputError, listing
 from keras_rcnn_tx.evaluation import ScoreCallback
 from keras_rcnn_tx.models.base import TaskModel
-from keras_rcnn_tx.training.budget import Budget, Schedule
+from keras_rcnn_tx.training.budget import Budget, Schedule, now
 from keras_rcnn_tx.training.checkpoints import (
     Progress,
     fingerprint,
@@ -52,11 +51,12 @@ class Run:
         data: Iterable[Any] = (),
     ) -> None:
         self.model = model
-        self.budget = budget
+        self.budget = replace(budget, started=backend.gathered(budget.started)[0])
         self.out = out
         self.settings = {**(settings or {}), "budget": budget}
         self._data = fingerprint(data) if out else None
-        self._began = budget.started
+        self._began = self.budget.started
+        self._writes = devices.is_first_process()
         self._signals: list[int] = []
         self._checkpoints: list[Path] = []
         self._has_learned = False
@@ -74,11 +74,13 @@ class Run:
 
     def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
         with self._exit:
-            if not (error is None or isinstance(error, Diverged) or self._signals):
+            if not (error is None or isinstance(error, Diverged | KeyboardInterrupt)):
                 return
             self.model.set_precision("float32")
             # The optimizer's state belongs to the last weights, not the best, and triples the file.
             self.model.compile(keras.optimizers.deserialize(self._optimizer))
+            if not self._writes:
+                return
             if self.out and self._has_learned:
                 spare = error is not None and self.out.exists()
                 path = self.out.with_suffix(".unfinished.keras") if spare else self.out
@@ -107,17 +109,18 @@ class Run:
 
         def checkpoint() -> None:
             if path:
-                progress.seconds = time.monotonic() - self.budget.started
-                save_checkpoint(path, supervisor.model, progress)
+                progress.seconds = now() - self.budget.started
+                if self._writes:
+                    save_checkpoint(path, supervisor.model, progress)
 
         stage = (self._stage_budget(until), len(batches), schedule, score, average_at)
-        supervisor = Supervisor(progress, *stage, checkpoint, lambda: bool(self._signals))
+        supervisor = Supervisor(progress, *stage, checkpoint, self._interrupted)
         supervisor.set_model(model)
         if not progress.finished:
             with supervisor.bar:
                 steps = Steps(batches, progress.step)
                 model.fit(steps, callbacks=[supervisor], shuffle=False, verbose=0)
-            if self._signals and progress.done < 1 and not supervisor.diverged:
+            if self._interrupted() and progress.done < 1 and not supervisor.diverged:
                 checkpoint()
             supervisor.conclude()
         self._has_learned |= bool(progress.best_weights)
@@ -133,7 +136,7 @@ class Run:
         if progress.done >= 1 and until < 1 and not progress.finished:
             progress.finished = True
             checkpoint()
-        if self._signals and (progress.done < 1 or until < 1):
+        if self._interrupted() and (progress.done < 1 or until < 1):
             raise KeyboardInterrupt
 
     def within(
@@ -143,14 +146,17 @@ class Run:
         deadline, count = self.deadline(until), 0
         for count, item in enumerate(tracked(items, total, description), 1):  # noqa: B007
             yield item
-            if self._signals:
+            if self._interrupted():
                 raise KeyboardInterrupt
-            if time.monotonic() > deadline:
+            if now() > deadline:
                 break
-        say(f"{time.monotonic() - self.budget.started:4.0f} s  {description}: {count} of {total}")
+        say(f"{now() - self.budget.started:4.0f} s  {description}: {count} of {total}")
 
     def deadline(self, share: float) -> float:
         return self._stage_budget(share).deadline
+
+    def _interrupted(self) -> bool:
+        return any(backend.gathered(bool(self._signals)))
 
     def _stage_budget(self, until: float) -> Budget:
         if not self.budget.minutes:

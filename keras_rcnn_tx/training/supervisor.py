@@ -1,7 +1,6 @@
 """The callback that steers one stage of training through the stock `fit`."""
 
 import math
-import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 
 from keras_rcnn_tx.console import progress_bar, say
 from keras_rcnn_tx.evaluation import ScoreCallback
-from keras_rcnn_tx.training.budget import Budget, Schedule
+from keras_rcnn_tx.training.budget import Budget, Schedule, now
 from keras_rcnn_tx.training.checkpoints import Progress
 
 #: The shares of a stage after which it validates. The best weights come late, as the rate falls.
@@ -86,7 +85,7 @@ class Supervisor(keras.callbacks.Callback):
             affordable = sum(took) + sum(took[-1:]) <= allowed
             if affordable and progress.step >= LEAST_STEPS_APART * (1 + len(took)):
                 self.validate()
-        due = time.monotonic() >= self.next_checkpoint
+        due = self.clock >= self.next_checkpoint
         if due or progress.step % LOSS_WINDOW == 1:
             self._keep_if_finite(due)
 
@@ -105,7 +104,7 @@ class Supervisor(keras.callbacks.Callback):
             self.model.set_weights(progress.best_weights)
 
     def validate(self) -> None:
-        progress, began, scores = self.progress, time.monotonic(), {}
+        progress, began, scores = self.progress, now(), {}
         if (weights := self._finite_weights()) is None:
             return
         value = progress.best_score
@@ -116,9 +115,9 @@ class Supervisor(keras.callbacks.Callback):
         if value >= progress.best_score:
             progress.best_step, progress.best_score = progress.step, value
             progress.best_weights = weights
-        progress.validations.append(time.monotonic() - began)
+        progress.validations.append(now() - began)
         shown = "".join(f"  {name} {number:.3f}" for name, number in scores.items())
-        say(f"{time.monotonic() - self.budget.started:4.0f} s  {self._status()}{shown}")
+        say(f"{now() - self.budget.started:4.0f} s  {self._status()}{shown}")
 
     def _finite_weights(self) -> list[np.ndarray] | None:
         # A step's loss is measured before its update, which may be the one that breaks the weights.
@@ -126,13 +125,13 @@ class Supervisor(keras.callbacks.Callback):
         return weights if all(np.isfinite(w).all() for w in weights) else None
 
     def _keep_if_finite(self, on_disk: bool = False) -> None:
-        began = time.monotonic()
+        began = now()
         if (weights := self._finite_weights()) is None:
             return
         self.last_good = self.progress.step, weights
         if on_disk:
             self.checkpoint()
-            wait = max((time.monotonic() - began) / CHECKPOINT_SHARE, SECONDS_TO_FIRST_CHECKPOINT)
+            wait = max((now() - began) / CHECKPOINT_SHARE, SECONDS_TO_FIRST_CHECKPOINT)
             self.next_checkpoint = began + wait
 
     def _add_to_average(self) -> None:
@@ -142,21 +141,19 @@ class Supervisor(keras.callbacks.Callback):
         progress.summed, progress.summed_weights = progress.summed + 1, weights
 
     def _advance(self) -> None:
-        progress, now = self.progress, time.monotonic()
+        progress, clock = self.progress, now()
         if total := self.budget.total_steps(self.steps_an_epoch):
             progress.done = progress.step / total
         else:
             validation = sum(progress.validations[-1:] or [UNMEASURED_VALIDATION_SECONDS])
             end = self.budget.deadline - 1.3 * validation * bool(self.score)
-            if now >= end:
+            if clock >= end:
                 progress.done = 1.0
-            elif (
-                self.clock < now
-            ):  # The first step's time is compilation, and must not eat warm-up.
-                progress.done += (1 - progress.done) * (now - self.clock) / (end - self.clock)
-        if self.clock > now:
-            self.next_checkpoint = now + SECONDS_TO_FIRST_CHECKPOINT
-        self.clock = now
+            elif self.clock < clock:  # The first step's time is compilation, not warm-up.
+                progress.done += (1 - progress.done) * (clock - self.clock) / (end - self.clock)
+        if self.clock > clock:
+            self.next_checkpoint = clock + SECONDS_TO_FIRST_CHECKPOINT
+        self.clock = clock
 
     def _status(self) -> str:
         step = self.progress.step

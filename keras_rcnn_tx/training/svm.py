@@ -15,10 +15,10 @@ from keras import ops
 
 from keras_rcnn_tx.backend import Tensor, to_numpy
 from keras_rcnn_tx.data import DetectionData, Sample
+from keras_rcnn_tx.data.detecting import Example, prepared
 from keras_rcnn_tx.data.overlap import areas, overlaps, shared_areas
 from keras_rcnn_tx.errors import InputError, import_extra
 from keras_rcnn_tx.models import ProposalDetector
-from keras_rcnn_tx.models.detection.inference import Example, prepared
 
 #: As in the paper: the true boxes are an SVM's positives, and its negatives overlap none of them by
 #: 0.3; a box learns to move from an overlap of 0.6; and features are scaled to a mean norm of 20.
@@ -80,7 +80,8 @@ def _described(model: ProposalDetector, data: DetectionData) -> Iterator[tuple[A
 
     def features(inputs: dict[str, Tensor]) -> list[Tensor]:
         pooled = model.roi_layer(model.feature_maps(inputs["images"]), inputs["proposals"])
-        return [ops.cast(x, "float16") for x in model.box_head.features(pooled)]
+        flat, hidden = model.box_head.features(pooled)
+        return {"pooled": ops.cast(flat, "float16"), "hidden": ops.cast(hidden, "float16")}
 
     def prepare(sample: Sample) -> tuple[Sample, Example]:
         # The true boxes take the last proposals' places, so that the shape stays the same.
@@ -92,8 +93,8 @@ def _described(model: ProposalDetector, data: DetectionData) -> Iterator[tuple[A
         return replace(sample, proposals=boxes), Example.of(sample, model.resize, lambda _: boxes)
 
     for sample, example in prepared(model.with_proposals(data), prepare):
-        [(_, (pooled, hidden))] = model.run_graph("svm_features", features, [example])
-        yield sample, pooled, hidden[: len(example.proposals)]
+        [(_, found)] = model.run_graph("svm_features", features, [example])
+        yield sample, found["pooled"], found["hidden"][: len(example.proposals)]
 
 
 def _gather(described: Iterable[tuple[Any, ...]], classes: int, file: IO[bytes]) -> Regions:

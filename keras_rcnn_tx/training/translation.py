@@ -14,6 +14,7 @@ from keras_rcnn_tx.errors import InputError, listing
 from keras_rcnn_tx.evaluation import TranslationScore
 from keras_rcnn_tx.models import LSTMTranslator, Transformer, Translator
 from keras_rcnn_tx.training.budget import Budget, Schedule, warm_up_and_decay
+from keras_rcnn_tx.training.muon import Muon
 from keras_rcnn_tx.training.optimizers import InverseSquareRoot
 from keras_rcnn_tx.training.run import train
 from keras_rcnn_tx.training.saving import check_writable
@@ -75,11 +76,13 @@ def train_translator(
             model, Tokenizer.train(pairs, vocab_size or plan.vocab_size), plan, preset, seed
         )
     model.prefix = model.prefix if prefix is None else prefix
-    batches = model.batches(pairs, True, batch_tokens, buckets=plan.buckets, seed=seed)
+    batches = model.batches(
+        pairs, True, batch_tokens, seed=seed, buckets=plan.buckets, packed=model.can_pack
+    )
     _fit_lengths(model, batches, is_new)
 
     learning_rate = learning_rate or _usual_rate(model, preset, is_new)
-    optimizer, schedule = _optimizer(learning_rate, accumulate or 1, preset in PAPER_RUNS)
+    optimizer, schedule = _optimizer(model, learning_rate, accumulate or 1, preset, is_new)
     model.set_precision(precision or devices.fastest_precision())
     model.compile(optimizer)
 
@@ -98,9 +101,9 @@ def train_translator(
         else "none: too few pairs",
         **_describe(model),
         "batches": ", ".join(f"{size}×{max(shape)}" for shape, size, _ in batches.buckets)
-        + " (sentences × tokens)"
+        + " (rows × tokens)"
         + f", {accumulate} an update" * ((accumulate or 1) > 1),
-        "learning rate": f"{learning_rate:.2g}",
+        "learning rate": f"{learning_rate:.2g}, {type(optimizer).__name__}",
         **({"BLEU tokenizer": score.tokenizer} if score else {}),
         "seed": seed,
     }
@@ -133,15 +136,18 @@ def _usual_rate(model: Translator, preset: str | None, is_new: bool) -> float:
     return 3e-3 * ((256 if isinstance(model, LSTMTranslator) else 128) / model.width) ** 0.75
 
 
-def _optimizer(peak: float, accumulate: int, as_in_paper: bool) -> tuple[Any, Schedule]:
-    settings: dict[str, Any] = {"learning_rate": peak, "beta_2": 0.98, "epsilon": 1e-9}
+def _optimizer(
+    model: Translator, peak: float, accumulate: int, preset: str | None, is_new: bool
+) -> tuple[Any, Schedule]:
+    settings: dict[str, Any] = {"learning_rate": peak}
     settings["gradient_accumulation_steps"] = accumulate if accumulate > 1 else None
-    if not as_in_paper:
-        return keras.optimizers.AdamW(weight_decay=0.05, **settings), warm_up_and_decay(peak, 0.08)
-    rate = InverseSquareRoot(peak, PAPER_WARM_UP_STEPS)
-    return keras.optimizers.Adam(**settings), lambda step, done: float(
-        rate((step - 1) // accumulate)
-    )
+    adam = {"beta_2": 0.98, "epsilon": 1e-9, **settings}
+    if preset in PAPER_RUNS:
+        rate = InverseSquareRoot(peak, PAPER_WARM_UP_STEPS)
+        return keras.optimizers.Adam(**adam), lambda n, _: float(rate((n - 1) // accumulate))
+    if is_new and isinstance(model, Transformer):
+        return Muon(weight_decay=0.1, **settings), warm_up_and_decay(peak, 0.04)
+    return keras.optimizers.AdamW(weight_decay=0.05, **adam), warm_up_and_decay(peak, 0.08)
 
 
 def _score(validation: ParallelText, tokenizer: str | None) -> TranslationScore:

@@ -29,7 +29,9 @@ class Plan(NamedTuple):
 def plan_translator(pairs: ParallelText, budget: Budget) -> Plan:
     """Return the largest Transformer that the time can train and the corpus can fill."""
     corpus = sum(len(line.encode()) for line in pairs.targets) / BYTES_A_TOKEN + len(pairs)
-    batch_tokens = int(np.clip(corpus / 40, 256, 8192 if backend.gpu() else 1500))
+    batch_tokens = int(
+        np.clip(corpus / 40, 256, 8192 * backend.replicas() if backend.gpu() else 1500)
+    )
     for candidate in reversed(SIZES):
         width, encoder_layers, decoder_layers = candidate
         weights = (12 * encoder_layers + 16 * decoder_layers) * width**2

@@ -94,7 +94,7 @@ class KerasBackbone(Backbone):
     """Any Keras model that turns images of any size into one or more feature maps.
 
     The model gets (pixels - mean) / std, by default the pixels as they are, with zeros for
-    padding. Its strides are measured, and `strides` chooses among them.
+    padding, and with `bgr` in that order. Its strides are measured, and `strides` chooses among them.
 
     >>> model = keras.Sequential([keras.Input((None, None, 3)), keras.layers.Conv2D(4, 8, 8)])
     >>> KerasBackbone(model).strides
@@ -107,26 +107,34 @@ class KerasBackbone(Backbone):
         strides: Sequence[int] | None = None,
         mean: Sequence[float] = (0, 0, 0),
         std: Sequence[float] = (1, 1, 1),
+        bgr: bool = False,
         **kwargs: Any,
     ) -> None:
-        side = 1024
-        try:
-            probes = keras.tree.flatten(model(keras.Input((side, side, 3))))
-        except ValueError as error:
-            raise InputError(
-                f"The backbone '{model.name}' must take images of any size. Build it with the "
-                "input shape (None, None, 3)."
-            ) from error
-        if any(len(probe.shape) != 4 for probe in probes):
-            raise InputError(
-                f"The backbone '{model.name}' must give feature maps [B, H, W, C], but gives "
-                f"{[probe.shape for probe in probes]}. Leave out its pooling and its classifier."
-            )
-        found = [2 ** round(math.log2(side / probe.shape[1])) for probe in probes]
+        found = probed_strides(model)
         images = keras.Input((None, None, 3), dtype="float32", name="images")
         pixels, _ = Normalize(tuple(mean), tuple(std), name="normalize")(images)
+        pixels = keras.ops.flip(pixels, axis=-1) if bgr else pixels
         maps = dict(zip(found, keras.tree.flatten(model(pixels)), strict=True))
         super().__init__(images, maps, strides, **kwargs)
         self.model = model
         self.mean = tuple(mean)
         self.std = tuple(std)
+        self.bgr = bgr
+
+
+def probed_strides(model: keras.Model) -> list[int]:
+    """Return the stride of each map that `model` gives."""
+    side = 1024
+    try:
+        probes = keras.tree.flatten(model(keras.Input((side, side, 3))))
+    except ValueError as error:
+        raise InputError(
+            f"The backbone '{model.name}' must take images of any size. Build it with the "
+            "input shape (None, None, 3)."
+        ) from error
+    if any(len(probe.shape) != 4 for probe in probes):
+        raise InputError(
+            f"The backbone '{model.name}' must give feature maps [B, H, W, C], but gives "
+            f"{[probe.shape for probe in probes]}. Leave out its pooling and its classifier."
+        )
+    return [2 ** round(math.log2(side / probe.shape[1])) for probe in probes]

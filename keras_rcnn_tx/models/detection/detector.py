@@ -5,7 +5,6 @@ Shapes: B images, M true boxes. Boxes are xyxy pixels.
 
 import collections
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -20,24 +19,18 @@ from keras_rcnn_tx.data import (
     DetectionData,
     Detections,
     Resize,
+    SelectiveSearch,
     Tiling,
 )
-from keras_rcnn_tx.data.conventions import check_images, check_targets
+from keras_rcnn_tx.data.conventions import FILLER, check_images, check_targets
+from keras_rcnn_tx.data.detecting import ANSWERS, Pipeline, Source, answered
 from keras_rcnn_tx.data.images import round_up
-from keras_rcnn_tx.data.tiling import distinct_boxes
 from keras_rcnn_tx.errors import InputError, listing
 from keras_rcnn_tx.layers import DetectionFilter, Linear
+from keras_rcnn_tx.models import exporting
 from keras_rcnn_tx.models.base import TaskModel
-from keras_rcnn_tx.models.detection.inference import (
-    Example,
-    Source,
-    answered,
-    each_image,
-    image_of,
-    prepared,
-)
 
-ANSWERS = ("boxes", "labels", "confidence", "num_detections")
+GPU_BATCH = 8
 
 
 def _filter_setting(name: str, doc: str) -> Any:
@@ -143,12 +136,15 @@ class Detector(TaskModel):
             for key, value in given.items()
         }
         targets["ignore"] = targets["ignore"] > 0
-        weights = 1.0
+        weights = is_image = ops.cast(ops.all(targets["labels"] > FILLER, axis=1), "float32")
         if sample_weight is not None:
-            weights = ops.reshape(ops.cast(sample_weight, "float32"), (-1,))
-        losses = self.image_losses(inputs, targets, training)
-        means = {name: ops.mean(loss * weights) for name, loss in losses.items()}
-        return {**means, "count": ops.convert_to_tensor(ops.shape(labels)[0], "int32")}
+            weights = weights * ops.reshape(ops.cast(sample_weight, "float32"), (-1,))
+        losses, count = self.image_losses(inputs, targets, training), ops.sum(is_image)
+        means = {n: ops.sum(loss * weights) / ops.maximum(count, 1.0) for n, loss in losses.items()}
+        return {**means, "count": count}
+
+    def blank_targets(self, targets: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        return {**targets, "labels": np.full(targets["labels"].shape, FILLER, "int32")}
 
     def check_batch(self, inputs: np.ndarray, targets: Mapping[str, np.ndarray] | None) -> None:
         check_images(inputs)
@@ -201,72 +197,48 @@ class Detector(TaskModel):
         With `yield_errors`, an image that cannot be read yields its `InputError` and ends nothing.
         """
         floor = self.min_score if min_score is None else min_score
-        if not 0 <= floor <= 1:
-            raise InputError(f"The lowest score must lie in 0..1, but got {floor}.")
-        if not self.tiling:
-            examples = prepared(each_image(images), self._example, yield_errors)
-            yield from self._found(examples, floor, batch_size)
-            return
-        # These images are large, so only the next one is decoded ahead.
-        for image in prepared(each_image(images), image_of, yield_errors, threads=1):
-            failed = isinstance(image, InputError)
-            yield image if failed else self._in_tiles(image, self.tiling, floor, batch_size)
+        return self.pipeline(batch_size).stream(images, floor, yield_errors)
+
+    def pipeline(self, batch_size: int | None = None) -> Pipeline:
+        """Return this model's compiled graph, with its settings for all that is around it."""
+        return Pipeline(
+            self.compiled_function("detect", self._without_floor, xla=bool(backend.gpu())),
+            tuple(self.class_names),
+            self.resize,
+            self.tiling,
+            getattr(self, "proposer", None),
+            self.nms_threshold,
+            self.class_agnostic_nms,
+            batch_size or (GPU_BATCH if backend.gpu() else 1),
+        )
 
     def run_graph(
-        self,
-        name: str,
-        function: Callable[[Any], Any],
-        examples: Iterable[Any],
-        batch_size: int | None = None,
-        canvas_of: Callable[..., Any] | None = None,
+        self, name: str, function: Callable[[Any], dict[str, Tensor]], examples: Iterable[Any]
     ) -> Iterator[tuple[Any, Any]]:
         """Yield each example with what `function` of a batch, compiled under `name`, gives for it."""
         run = self.compiled_function(name, function, xla=bool(backend.gpu()))
-        return answered(run, examples, canvas_of or self.resize.canvas, batch_size)
+        return answered(run, examples, self.resize.canvas, self.pipeline().batch_size)
 
-    def _example(self, source: Source) -> Example:
-        return Example.of(source, self.resize)
+    def export_plan(self) -> exporting.Plan:  # type: ignore[override]
+        pipeline, shapes = self.pipeline(), {"images": (None, None, None, 3)}
+        if pipeline.proposer:
+            shapes["proposals"] = (None, None, 4)
+
+        def graph(**inputs: Tensor) -> dict[str, Tensor]:
+            return self(inputs if pipeline.proposer else inputs["images"], training=False)
+
+        settings = {k: v for k, v in vars(pipeline).items() if k not in ("run", "batch_size")}
+        if pipeline.proposer and not isinstance(pipeline.proposer, SelectiveSearch):
+            settings["proposer"] = exporting.detect.own_proposer
+        specs = {name: (shape, "float32") for name, shape in shapes.items()}
+        constants = {"SETTINGS": settings, "MIN_SCORE": self.min_score}
+        return exporting.Plan(graph, specs, exporting.detect, constants)
 
     def _most_proposals(self, data: DetectionData) -> int | None:
         return None
 
     def _crop_side(self, tiling: Tiling) -> int:
         return round_up(tiling.side)
-
-    def _found(self, examples: Iterable[Any], floor: float, *options: Any) -> Iterator[Any]:
-        for example, answer in self.run_graph("detect", self._without_floor, examples, *options):
-            if answer is None:
-                yield example
-                continue
-            boxes, labels, scores, _ = (answer.pop(key) for key in ANSWERS)
-            boxes = (boxes * example.scale).astype("float32")
-            found = Detections(boxes, labels, scores, tuple(self.class_names), example.size, answer)
-            yield found.keeping((labels >= 0) & (scores >= floor))
-
-    def _in_tiles(self, image: Any, tiling: Tiling, floor: float, batch_size: int | None) -> Any:
-        size, parts = (image.height, image.width), []
-        tiles = list(tiling.tiles(size))
-
-        def example(tile: Any) -> Example:
-            width, height = tile.window[2:] - tile.window[:2]
-            return Example(np.asarray(tile.cut(image)), (height, width))
-
-        def canvas(sides: Any) -> Any:
-            half = round_up(tiling.side / 2)
-            return (half, half) if max(sides) <= half else (round_up(tiling.side),) * 2
-
-        answers = self._found(prepared(tiles, example), floor, batch_size, canvas)
-        for tile, part in zip(tiles, answers, strict=True):
-            boxes = (part.boxes + np.tile(tile.window[:2], 2)).astype("float32")
-            part = replace(part, boxes=boxes, image_size=size)
-            parts.append(part.keeping(tiling.owns(tile, boxes, size)))
-        found = Detections.joined(parts)
-        origins = np.repeat(range(len(tiles)), [len(part) for part in parts])
-        labels = found.labels * (not self.class_agnostic_nms)
-        threshold = self.nms_threshold or 0.5
-        return found.keeping(
-            distinct_boxes(tiles, origins, found.boxes, labels, found.scores, threshold)
-        )
 
     def _without_floor(self, inputs: Any) -> dict[str, Tensor]:
         # A low box never suppresses a high one, so one compiled graph serves every floor.

@@ -13,6 +13,7 @@ from keras import ops
 
 from keras_rcnn_tx import layers
 from keras_rcnn_tx.backend import Shape, Tensor
+from keras_rcnn_tx.layers.initializers import normal
 from keras_rcnn_tx.models.backbones import load_backbone
 from keras_rcnn_tx.models.base import named_layers, seeded
 from keras_rcnn_tx.models.detection import set_loss
@@ -38,8 +39,7 @@ class QueryHead(Layer):
 
     def build(self, memory_shape: Shape) -> None:
         width = memory_shape[-1]
-        start = keras.initializers.RandomNormal(stddev=1.0)
-        self.embeddings = self.add_weight((self.queries, width), start, name="embeddings")
+        self.embeddings = self.add_weight((self.queries, width), normal(1.0), name="embeddings")
         self.decoder.build(memory_shape, memory_shape)
         self.classifier = layers.Linear(self.num_classes + 1, name="classifier")
         self.regressor = [

@@ -13,12 +13,12 @@ import numpy as np
 from keras_rcnn_tx import layers
 from keras_rcnn_tx.backend import Tensor
 from keras_rcnn_tx.data import Tiling
+from keras_rcnn_tx.data.detecting import Source, each_image, prepared
 from keras_rcnn_tx.data.images import round_up
 from keras_rcnn_tx.errors import InputError
 from keras_rcnn_tx.models.backbones import load_backbone
 from keras_rcnn_tx.models.base import seeded
 from keras_rcnn_tx.models.detection.detector import checked_class_names
-from keras_rcnn_tx.models.detection.inference import Source, each_image, prepared
 from keras_rcnn_tx.models.detection.losses import class_loss, l1_box_loss, smooth_l1_box_loss
 from keras_rcnn_tx.models.detection.region_detector import (
     Loss,
@@ -134,13 +134,13 @@ class FasterRCNN(RegionDetector):
     def propose(self, images: Source | Iterable[Source]) -> Iterator[np.ndarray]:
         """Yield the RPN's boxes [R, 4] for each whole image, best first, in its own pixels."""
 
-        def propose(batch: Tensor) -> tuple[Tensor, Tensor]:
+        def propose(batch: Tensor) -> dict[str, Tensor]:
             proposed = self.first_stage(batch)[1]
-            return proposed["proposals"], proposed["scores"]
+            return {key: proposed[key] for key in ("proposals", "scores")}
 
-        examples = prepared(each_image(images), self._example)
-        for example, (boxes, scores) in self.run_graph("propose", propose, examples):
-            yield (boxes[scores >= 0] * example.scale).astype("float32")
+        examples = prepared(each_image(images), self.pipeline().example)
+        for example, found in self.run_graph("propose", propose, examples):
+            yield (found["proposals"][found["scores"] >= 0] * example.scale).astype("float32")
 
     def _crop_side(self, tiling: Tiling) -> int:
         # Convolutions do not mind the size, and small crops show more objects for the same work.

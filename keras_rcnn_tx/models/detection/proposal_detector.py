@@ -25,9 +25,9 @@ from keras_rcnn_tx.data import (
     read_image,
 )
 from keras_rcnn_tx.data.conventions import checked_proposals
+from keras_rcnn_tx.data.detecting import Source, each_image, prepared
 from keras_rcnn_tx.data.images import UnreadableImage
 from keras_rcnn_tx.errors import InputError
-from keras_rcnn_tx.models.detection.inference import Example, Source, each_image, prepared
 from keras_rcnn_tx.models.detection.region_detector import RegionDetector
 from keras_rcnn_tx.models.detection.stages import RegionStage, TargetAssigner
 from keras_rcnn_tx.ops import clip_boxes
@@ -122,7 +122,6 @@ class ProposalDetector(RegionDetector):
         seed: int | None = None,
     ) -> DetectionBatches:
         """Like `Detector.batches`. Give your own proposals with `data.with_proposals`."""
-        self._refuse_tiles()
         data = data.subset(self.with_proposals(data))
         return super().batches(data, training, batch_size, augmentation, seed)
 
@@ -139,18 +138,16 @@ class ProposalDetector(RegionDetector):
             images = DetectionData(unlabelled, []).with_proposals(proposals)
         return super().detect(images, min_score, batch_size)
 
-    def _example(self, source: Source) -> Example:
-        given = source.proposals if isinstance(source, Sample) else None
-        return Example.of(source, self.resize, self.proposer if given is None else lambda _: given)
-
     def _most_proposals(self, data: DetectionData) -> int:
         return max([1, *(len(s.proposals) for s in data if s.proposals is not None)])
 
-    def _in_tiles(self, *args: Any) -> Any:
-        self._refuse_tiles()
+    @property
+    def tiling(self) -> None:
+        return None
 
-    def _refuse_tiles(self) -> None:
-        if self.tiling:
+    @tiling.setter
+    def tiling(self, tiling: Any) -> None:
+        if tiling:
             raise InputError(f"{type(self).__name__} cannot work in tiles. Use a Faster R-CNN.")
 
 

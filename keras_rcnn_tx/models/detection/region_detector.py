@@ -11,10 +11,10 @@ import numpy as np
 
 from keras_rcnn_tx import layers
 from keras_rcnn_tx.backend import Tensor
+from keras_rcnn_tx.data.detecting import ANSWERS, Example, prepared
 from keras_rcnn_tx.data.images import ImageSource
 from keras_rcnn_tx.errors import InputError, listing
-from keras_rcnn_tx.models.detection.detector import ANSWERS, Detector
-from keras_rcnn_tx.models.detection.inference import Example, prepared
+from keras_rcnn_tx.models.detection.detector import Detector
 from keras_rcnn_tx.models.detection.losses import Samples
 from keras_rcnn_tx.models.detection.stages import RegionStage, TargetAssigner
 from keras_rcnn_tx.ops.anchors import cells_inside, repeat_edges
@@ -83,17 +83,17 @@ class RegionDetector(Detector):
     ) -> list[np.ndarray]:
         """Return the pooled features [R, ...] of each image's `boxes` [R, 4], in its own pixels."""
 
-        def pool(inputs: dict[str, Tensor]) -> Tensor:
+        def pool(inputs: dict[str, Tensor]) -> dict[str, Tensor]:
             maps = self.feature_maps(inputs["images"])
-            return keras.ops.cast(self.roi_layer(maps, inputs["proposals"]), "float32")
+            return {"pooled": keras.ops.cast(self.roi_layer(maps, inputs["proposals"]), "float32")}
 
         def prepare(pair: Any) -> Example:
             return Example.of(pair[0], self.resize, lambda _: pair[1])
 
         examples = prepared(zip(images, boxes, strict=True), prepare)
         return [
-            features[: len(example.proposals)]
-            for example, features in self.run_graph("roi_features", pool, examples)
+            outputs["pooled"][: len(example.proposals)]
+            for example, outputs in self.run_graph("roi_features", pool, examples)
         ]
 
     def region_losses(

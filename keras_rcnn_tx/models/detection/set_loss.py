@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from keras import ops
 
-from keras_rcnn_tx.backend import Tensor
+from keras_rcnn_tx.backend import Tensor, summed
+from keras_rcnn_tx.data.conventions import FILLER
 from keras_rcnn_tx.ops import IGNORED, generalized_iou, hungarian, match_boxes
 from keras_rcnn_tx.ops.boxes import to_centres
 from keras_rcnn_tx.ops.indexing import gather
@@ -27,7 +28,7 @@ class Matches(NamedTuple):
     def per_object(self, values: Tensor) -> Tensor:
         """Return the matched queries' sum [B] of `values` [B, Q], over the mean number of objects."""
         matched = (self.true_labels >= 0) & (self.true_labels < self.logits.shape[-1] - 1)
-        return _over_batch(values, ops.cast(matched, "float32"), at_least=1.0)
+        return _over_batch(self, values, ops.cast(matched, "float32"), at_least=1.0)
 
 
 def match_queries(logits: Tensor, boxes: Tensor, targets: dict[str, Tensor]) -> Matches:
@@ -39,6 +40,7 @@ def match_queries(logits: Tensor, boxes: Tensor, targets: dict[str, Tensor]) -> 
     owners = hungarian(cost, (labels >= 0) & ~targets["ignore"])
 
     unclear = ops.equal(match_boxes(fixed, truth, labels, targets["ignore"]), IGNORED)
+    unclear = unclear | ops.any(labels <= FILLER, axis=1, keepdims=True)
     unmatched = ops.where(unclear, -1, logits.shape[-1] - 1)
     true_labels = ops.where(owners >= 0, gather(labels, owners), unmatched)
     return Matches(logits, boxes, true_labels, gather(truth, owners))
@@ -50,7 +52,8 @@ def set_class_loss(matches: Matches) -> Tensor:
     classes, labels = matches.logits.shape[-1], matches.true_labels
     truth = ops.one_hot(ops.maximum(labels, 0), classes, dtype="float32")
     weights = ops.where(labels < classes - 1, ops.cast(labels >= 0, "float32"), NO_OBJECT_WEIGHT)
-    return _over_batch(-ops.sum(truth * ops.log_softmax(matches.logits), axis=-1), weights, 1e-6)
+    surprise = -ops.sum(truth * ops.log_softmax(matches.logits), axis=-1)
+    return _over_batch(matches, surprise, weights, 1e-6)
 
 
 @register
@@ -69,7 +72,8 @@ def _distance(boxes: Tensor, others: Tensor) -> Tensor:
     return ops.sum(ops.abs(to_centres(boxes) - to_centres(others)), axis=-1)
 
 
-def _over_batch(values: Tensor, weights: Tensor, at_least: float) -> Tensor:
+def _over_batch(matches: Matches, values: Tensor, weights: Tensor, at_least: float) -> Tensor:
     """Return a value for each image, whose mean is the weighted mean over the whole batch."""
-    images = ops.cast(ops.shape(weights)[0], "float32")
-    return ops.sum(values * weights, axis=1) * images / ops.maximum(ops.sum(weights), at_least)
+    images = ops.sum(ops.cast(ops.any(matches.true_labels >= 0, axis=1), "float32"))
+    totals = summed(ops.stack([images, ops.sum(weights)]))
+    return ops.sum(values * weights, axis=1) * totals[0] / ops.maximum(totals[1], at_least)

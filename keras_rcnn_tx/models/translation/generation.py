@@ -7,9 +7,10 @@ import functools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from keras import ops
 
 from keras_rcnn_tx import backend
 from keras_rcnn_tx.backend import Tensor
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
 
 #: Source tokens times beams in one batch, on a CPU and on a GPU.
 CPU_TOKENS, GPU_TOKENS = 4096, 32768
+#: An output may be this much longer than `length_ratio` allows.
+SPARE_TOKENS = 10
 
 
 @dataclass(frozen=True)
@@ -59,7 +62,7 @@ def search_all(
     """Return for each source its best outputs, as ids without padding and a score."""
 
     def limit(source_length: int) -> int:
-        return options.max_length or math.ceil(model.length_ratio * source_length) + 10
+        return options.max_length or math.ceil(model.length_ratio * source_length) + SPARE_TOKENS
 
     seeds = np.random.SeedSequence(options.seed).generate_state(len(sources))
     results: list[list[tuple[list[int], float]]] = [[] for _ in sources]
@@ -84,6 +87,15 @@ def search_all(
                 if score > search.IMPOSSIBLE / 2
             ]
     return results
+
+
+def search_in_graph(model: "Translator", options: SearchOptions, source: Tensor) -> dict[str, Any]:
+    """Return the best "ids" [B, L] and "scores" [B] for a padded `source` of any shape."""
+    lengths = ops.sum(ops.cast(ops.not_equal(source, model.pad_id), "float32"), axis=1)
+    limits = ops.cast(ops.ceil(model.length_ratio * lengths), "int32") + SPARE_TOKENS
+    limits = ops.where(lengths > 0, limits, 0)
+    ids, scores = _search(model, options, ops.maximum(ops.max(limits), 1), source, limits, None)
+    return {"ids": ids[:, 0], "scores": scores[:, 0]}
 
 
 def _search(

@@ -155,6 +155,41 @@ class Transformer(Translator):
         adds = self.positions and not self.encoder.relative_bias
         return self.positions(table(ids), offset=offset) if adds else table(ids)
 
+    @property
+    def can_pack(self) -> bool:
+        # A part of the user's own might look at a token's place in its row.
+        kinds = {type(part) for part in (self.attention, self.positions, self.feed_forward)}
+        return all(kind.__module__.startswith(layers.__name__) for kind in kinds)
+
+    def packed_logits(self, source: Tensor, target: Tensor, training: bool | None) -> Tensor:
+        """Each sentence counts its own positions, and sees only itself and its own source."""
+        drop = self.get_layer("embedding_dropout")
+        shifted = self._shifted(target)
+        shifted = ops.where(ops.equal(shifted, self.end_id), self.start_id, shifted)
+
+        def sentence_numbers(ids: Tensor) -> Tensor:
+            ends = ops.cast(ops.equal(ids, self.end_id), "int32")
+            return ops.cumsum(ends, axis=1) - ends
+
+        def embed(table: layers.TokenEmbedding, ids: Tensor, numbers: Tensor) -> Tensor:
+            starts = ops.sum(ops.cast(numbers[:, :, None] > numbers[:, None], "int32"), axis=-1)
+            return drop(self._embed(table, ids, -starts), training=training)
+
+        theirs, ours = sentence_numbers(source), sentence_numbers(target)
+        memory = self.encoder(
+            embed(self.source_embedding, source, theirs),
+            attention_mask=ops.equal(theirs[:, :, None], theirs[:, None]),
+            training=training,
+        )
+        decoded = self.decoder(
+            embed(self.target_embedding, shifted, ours),
+            memory,
+            attention_mask=ops.equal(ours[:, :, None], ours[:, None]),
+            cross_attention_mask=ops.equal(ours[:, :, None], theirs[:, None]),
+            training=training,
+        )
+        return self.embedding(decoded, reverse=True)
+
     def start_decoding(self, source: Tensor, beams: int, length: int) -> Decoding:
         """Decode a sentence's K beams as K queries into one cache of K·L places.
 

@@ -3,8 +3,9 @@
 Shapes: B sentences, S source tokens, T target tokens, a vocabulary of V.
 """
 
-import heapq
-import itertools
+import base64
+import functools
+import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -14,25 +15,16 @@ from keras import ops
 
 from keras_rcnn_tx import backend
 from keras_rcnn_tx.backend import Tensor
-from keras_rcnn_tx.data import ParallelText, Tokenizer, TranslationBatches
-from keras_rcnn_tx.data.sentences import join_sentences, split_line
+from keras_rcnn_tx.data import PackedBatches, ParallelText, Tokenizer, TranslationBatches
+from keras_rcnn_tx.data.translating import Lines
 from keras_rcnn_tx.errors import InputError
 from keras_rcnn_tx.layers import TokenEmbedding
-from keras_rcnn_tx.models.base import TaskModel
-from keras_rcnn_tx.models.translation.generation import SearchOptions, search_all
+from keras_rcnn_tx.models import exporting
+from keras_rcnn_tx.models.base import TaskModel, with_total_loss
+from keras_rcnn_tx.models.translation.generation import SearchOptions, search_all, search_in_graph
 from keras_rcnn_tx.models.translation.search import Decoding
 from keras_rcnn_tx.ops.cross_entropy import smoothed_cross_entropy
 from keras_rcnn_tx.serialization import clone
-
-#: `translate` holds this many lines at a time, to batch those of like length.
-WINDOW = 2048
-
-
-class Hypothesis(NamedTuple):
-    """A translation, and its log-probability divided by the length penalty."""
-
-    text: str
-    score: float
 
 
 class Vocabulary(NamedTuple):
@@ -129,12 +121,29 @@ class Translator(TaskModel):
         """Encode `source` [B, S], and return how to decode up to `length` tokens on each beam."""
         raise NotImplementedError
 
+    @property
+    def can_pack(self) -> bool:
+        """Whether it trains on rows that hold several sentences."""
+        return False
+
+    def packed_logits(self, source: Tensor, target: Tensor, training: bool | None) -> Tensor:
+        """Return the logits [B, T, V] for each token of `target`, on `PackedBatches`."""
+        raise NotImplementedError
+
+    def _shifted(self, targets: Tensor) -> Tensor:
+        return ops.pad(targets, [(0, 0), (1, 0)], constant_values=self.start_id)[:, :-1]
+
+    def blank_targets(self, targets: np.ndarray) -> np.ndarray:
+        return np.full_like(targets, self.pad_id)
+
     def measure(
         self, inputs: Tensor, targets: Tensor, sample_weight: Tensor | None, training: bool | None
     ) -> dict[str, Tensor]:
         targets = ops.cast(targets, "int32")
-        shifted = ops.pad(targets, [(0, 0), (1, 0)], constant_values=self.start_id)[:, :-1]
-        logits = self.call({"source": inputs, "target": shifted}, training=training)
+        if isinstance(inputs, Mapping):
+            logits = self.packed_logits(ops.cast(inputs["packed"], "int32"), targets, training)
+        else:
+            logits = self.call({"source": inputs, "target": self._shifted(targets)}, training)
         loss, correct = smoothed_cross_entropy(logits, targets, self.label_smoothing)
         losses = {
             name: own(ops.cast(logits, "float32"), targets)
@@ -158,8 +167,7 @@ class Translator(TaskModel):
 
     def get_metrics_result(self) -> dict[str, Any]:
         # Keras's own "loss" weighs each batch by its sentences, not its tokens.
-        logs = super().get_metrics_result()
-        logs["loss"] = sum(value for name, value in logs.items() if name.endswith("_loss"))
+        logs = with_total_loss(super().get_metrics_result())
         if len(self.trackers) == 2:
             del logs["token_loss"]
         return logs
@@ -171,6 +179,8 @@ class Translator(TaskModel):
                     'The graph takes {"source", "target"}. To translate ids, use generate().'
                 )
             inputs, targets = inputs["source"], inputs["target"]
+        elif isinstance(inputs, Mapping):
+            inputs = inputs.get("packed") if self.can_pack else None
         for side, ids, size in (
             ("Source", inputs, self.source_size),
             ("Target", targets, self.target_size),
@@ -189,15 +199,19 @@ class Translator(TaskModel):
         max_length: int = 256,
         seed: int | None = None,
         buckets: int | None = None,
+        packed: bool = False,
     ) -> TranslationBatches:
         """Return `pairs` as batches of about `batch_tokens` tokens a side, for `fit`.
 
         With `training`, each epoch is shuffled afresh. Pairs with a side of more than `max_length`
         tokens are dropped, and counted in the result's `dropped`. There are up to `buckets` shapes.
+        `packed` puts several sentences in each row, which trains a Transformer faster.
         """
+        if packed and not self.can_pack:
+            raise InputError("packed=True is for a Transformer made of this package's own parts.")
         pairs, tokenizer = ParallelText.of(pairs), self.checked_tokenizer
-        return TranslationBatches(
-            tokenizer.encode_all(self._prefixed(text, self.prefix) for text in pairs.sources),
+        return (PackedBatches if packed else TranslationBatches)(
+            tokenizer.encode_all(map(self._lines(None).prefixed, pairs.sources)),
             tokenizer.encode_all(pairs.targets, target=True),
             self.pad_id,
             batch_tokens,
@@ -261,40 +275,34 @@ class Translator(TaskModel):
         """Like `translate`, but reads `lines` and yields their translations as it goes."""
         if beam_size is None:
             beam_size = 1 if options.get("temperature") else max(4, options.get("n_best", 1))
-        settings, tokenizer = SearchOptions(beam_size, **options), self.checked_tokenizer
-        lines = iter(lines)
-        while window := list(itertools.islice(lines, WINDOW)):
-            pieces = [self._pieces(line) for line in window]
-            sources = self.encode_sources([text for line in pieces for text in line], prefix)
-            outputs = iter(search_all(self, sources, settings))
-            for line in pieces:
-                best = [Hypothesis("", 0.0)]
-                for found in itertools.islice(outputs, len(line)):
-                    options_here = [(tokenizer.decode(ids), score) for ids, score in found]
-                    longer = (
-                        Hypothesis(join_sentences(so_far.text, text), so_far.score + score)
-                        for so_far, (text, score) in itertools.product(best, options_here)
-                    )
-                    best = heapq.nlargest(settings.n_best, longer, key=lambda h: h.score)
-                yield best if "n_best" in options else best[0].text
+        settings = SearchOptions(beam_size, **options)
+        search = functools.partial(search_all, self, options=settings)
+        found = self._lines(prefix).translate(lines, search, settings.n_best)
+        return found if "n_best" in options else (best[0].text for best in found)
 
     def encode_sources(self, texts: Iterable[str], prefix: str | None = None) -> list[list[int]]:
         """Return the ids of each text, after `prefix` or else the model's own."""
+        return self._lines(prefix).encode(texts)
+
+    def export_plan(  # type: ignore[override]
+        self, beam_size: int = 4, prefix: str | None = None
+    ) -> exporting.Plan:
+        def graph(source: Tensor) -> dict[str, Tensor]:
+            return search_in_graph(self, SearchOptions(beam_size), source)
+
+        specs = {"source": ((None, None), "int32")}
+        if self.tokenizer is None:
+            return exporting.Plan(graph, specs)
+        lines = vars(self._lines(prefix)).copy()
+        tokenizer = lines.pop("tokenizer")
+        constants = {"SETTINGS": lines, "TOKENIZER": type(tokenizer)}
+        files = {"tokenizer.json": json.dumps(tokenizer.get_config()).encode()}
+        files["tokenizer.model"] = base64.b64decode(tokenizer.model)
+        return exporting.Plan(graph, specs, exporting.translate, constants, files)
+
+    def _lines(self, prefix: str | None) -> Lines:
         prefix = self.prefix if prefix is None else prefix
-        return self.checked_tokenizer.encode([self._prefixed(text, prefix) for text in texts])
-
-    def _pieces(self, line: str) -> list[str]:
-        if not isinstance(line, str):
-            raise InputError(f"translate() takes strings, but got {line!r:.60}.")
-        tokenizer = self.checked_tokenizer
-        tag, line = tokenizer.split_tag(line)
-        pieces = split_line(line, tokenizer.count, self.split_above, self.max_source_length)
-        return [tag + piece for piece in pieces]
-
-    @staticmethod
-    def _prefixed(text: str, prefix: str) -> str:
-        # A shell or a config file easily loses the space at the end of a prefix.
-        return f"{prefix.rstrip()} {text}" if prefix else text
+        return Lines(self.checked_tokenizer, prefix, self.split_above, self.max_source_length)
 
     @property
     def checked_tokenizer(self) -> Tokenizer:

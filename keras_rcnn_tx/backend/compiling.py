@@ -1,0 +1,114 @@
+"""Compiling functions, where the framework can."""
+
+import contextlib
+import contextvars
+import os
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_rcnn_tx.backend.framework import NAME, Tensor, to_numpy
+from keras_rcnn_tx.backend.replicas import replicas, summed
+from keras_rcnn_tx.startup import keras_home
+
+if NAME == "jax":
+    import jax
+elif NAME == "tensorflow":
+    import tensorflow as tf
+elif NAME == "torch":
+    import torch
+
+
+#: Off while a graph is traced for export, whose runtime may have no XLA.
+ISLANDS = contextvars.ContextVar("islands", default=True)
+
+
+def fuse(function: Callable[..., Any], static: Sequence[str] = ()) -> Callable[..., Any]:
+    """Compile `function` with XLA where the backend has it. `static` names its plain arguments.
+
+    On the CPU, TensorFlow convolves fastest without XLA and gathers fastest with it, so a step
+    there is an ordinary graph with these compiled islands in it.
+    """
+    if NAME == "jax":
+        return jax.jit(function, static_argnames=tuple(static))
+    if NAME == "tensorflow":
+        island = tf.function(function, jit_compile=True, autograph=False)
+        return lambda *args, **kwargs: (island if ISLANDS.get() else function)(*args, **kwargs)
+    return function
+
+
+@contextlib.contextmanager
+def fused_updates(optimizer: keras.optimizers.Optimizer) -> Iterator[None]:
+    """Make the optimizer's update an XLA island: one pass over each weight in place of a dozen."""
+    if NAME != "tensorflow" or tf.executing_eagerly():
+        yield
+        return
+    plain = optimizer.apply
+
+    def apply(gradients: Sequence[Tensor], variables: Sequence[keras.Variable]) -> None:
+        if not optimizer.built:
+            optimizer.build(variables)
+        dense = [g if g is None else tf.convert_to_tensor(g) for g in gradients]
+        if not tf.distribute.has_strategy():
+            fuse(lambda values: plain(values, variables))(dense)
+            return
+        # Keras would clip each replica's gradients by themselves, and only then add them up.
+        whole = summed([g for g in dense if g is not None])
+        if limit := getattr(optimizer, "inner_optimizer", optimizer).global_clipnorm:
+            whole, _ = tf.clip_by_global_norm(whole, optimizer.scale_loss(limit))
+        shares = (gradient / replicas() for gradient in whole)
+        plain([g if g is None else next(shares) for g in dense], variables)
+
+    optimizer.apply = apply
+    try:
+        yield
+    finally:
+        del optimizer.apply
+
+
+def inference_function(
+    model: keras.Model, function: Callable[..., Any], xla: bool
+) -> Callable[..., Any]:
+    """Compile `function` of arrays, which reads the current weights of `model`, to give arrays.
+
+    `xla` matters on TensorFlow alone: JAX always uses it and torch never does.
+    """
+    if NAME == "jax":
+        variables = model.variables
+
+        @jax.jit
+        def stateless(values: list[Tensor], *arrays: Tensor) -> Any:
+            with keras.StatelessScope(list(zip(variables, values, strict=True))):
+                return function(*arrays)
+
+        def compiled(*arrays: Tensor) -> Any:
+            return stateless([variable.value for variable in variables], *arrays)
+    elif NAME == "tensorflow":
+        compiled = tf.function(function, jit_compile=xla, autograph=False)
+    else:
+        compiled = torch.no_grad()(function)
+
+    def run(*arrays: np.ndarray) -> Any:
+        outputs = compiled(*keras.tree.map_structure(ops.convert_to_tensor, arrays))
+        return keras.tree.map_structure(to_numpy, outputs)
+
+    return run
+
+
+def keep_compiled_programs() -> None:
+    """Have JAX keep what it compiles in Keras's folder, unless it has been told of another."""
+    folder = keras_home() / "compiled"
+    if (
+        NAME == "jax"
+        and jax.config.jax_compilation_cache_dir is None
+        and os.access(folder.parent, os.W_OK)
+    ):
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+        jax.config.update("jax_compilation_cache_max_size", 1 << 30)
+
+
+keep_compiled_programs()

@@ -1,0 +1,87 @@
+"""Data parallelism, on each framework's own engine.
+
+JAX runs one program over the whole batch. TensorFlow runs a replica on each device and adds their
+gradients. Torch runs a process on each device, and averages theirs.
+"""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import keras
+
+from keras_rcnn_tx.backend.framework import NAME, Tensor
+from keras_rcnn_tx.errors import InputError
+
+if NAME == "tensorflow":
+    import tensorflow as tf
+elif NAME == "torch":
+    import torch
+
+
+@contextlib.contextmanager
+def data_parallel() -> Iterator[None]:
+    """Spread the models that are made inside over every device that this process was given."""
+    with contextlib.ExitStack() as stack:
+        if replicas() > 1:  # The caller has chosen already.
+            pass
+        elif NAME == "jax" and len(keras.distribution.list_devices()) > 1:
+            stack.enter_context(keras.distribution.DataParallel().scope())
+        elif NAME == "tensorflow":
+            devices = tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")
+            if len(devices) > 1:
+                stack.enter_context(tf.distribute.MirroredStrategy(devices).scope())
+        elif NAME == "torch" and int(os.environ.get("LOCAL_WORLD_SIZE", 0)):  # set by torchrun
+            if tuple(map(int, keras.__version__.split(".")[:2])) < (3, 16):
+                raise InputError("Training under torchrun needs Keras 3.16 or later.")
+            keras.distribution.initialize()
+            stack.callback(torch.distributed.destroy_process_group)
+        yield
+
+
+def process() -> tuple[int, int]:
+    """Return this process's number, from 0, and how many train together."""
+    if NAME == "torch" and torch.distributed.is_available() and torch.distributed.is_initialized():
+        return torch.distributed.get_rank(), torch.distributed.get_world_size()
+    return 0, 1
+
+
+def replicas() -> int:
+    """Return how many devices share each batch."""
+    if NAME == "tensorflow":
+        return tf.distribute.get_strategy().num_replicas_in_sync
+    if NAME == "jax" and (distribution := keras.distribution.distribution()):
+        mesh = distribution.device_mesh
+        return mesh.shape[list(mesh.axis_names).index(distribution.batch_dim_name)]
+    return process()[1]
+
+
+def gathered(value: Any) -> list[Any]:
+    """Return every process's `value`. All of them must call it."""
+    values = [value] * process()[1]
+    if len(values) > 1:
+        torch.distributed.all_gather_object(values, value)
+    return values
+
+
+def summed(values: Any) -> Any:
+    """Return the sum over all replicas of a tensor, inside a step. It has no gradient."""
+    if NAME == "tensorflow" and replicas() > 1 and (context := tf.distribute.get_replica_context()):
+        return context.all_reduce("SUM", keras.tree.map_structure(tf.stop_gradient, values))
+    if process()[1] > 1:
+        values = values.detach().clone()
+        torch.distributed.all_reduce(values)
+    return values
+
+
+def loss_share(count: Tensor) -> Tensor:
+    """Return the factor that makes a replica's mean over `count` items its part of the batch's."""
+    if NAME == "jax" or replicas() == 1:
+        return 1.0
+    return count * process()[1] / keras.ops.maximum(summed(count), 1.0)
+
+
+def gradient_share() -> float:
+    """Return the part of an update that each replica hands to an optimizer, which adds them up."""
+    return 1 / replicas() if NAME == "tensorflow" else 1.0

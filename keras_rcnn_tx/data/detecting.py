@@ -1,0 +1,202 @@
+"""All that `detect` does around the graph: images of any size go in, in few shapes and bounded memory.
+
+It needs no Keras, so an export takes it along.
+"""
+
+import collections
+import itertools
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from PIL import Image
+
+from keras_rcnn_tx.data.conventions import checked_proposals
+from keras_rcnn_tx.data.detection_batches import pad_rows
+from keras_rcnn_tx.data.detection_data import Sample
+from keras_rcnn_tx.data.detections import Detections
+from keras_rcnn_tx.data.images import ImageSource, Resize, Size, pad_images, read_image, round_up
+from keras_rcnn_tx.data.tiling import Tile, Tiling, distinct_boxes
+from keras_rcnn_tx.devices import cores
+from keras_rcnn_tx.errors import InputError
+
+Source: TypeAlias = ImageSource | Sample
+ANSWERS = ("boxes", "labels", "confidence", "num_detections")
+
+
+class Example(NamedTuple):
+    """An image as the graph takes it."""
+
+    pixels: np.ndarray
+    size: Size  # of the original
+    proposals: Any = None  # [R, 4], on `pixels`
+    picture: Any = None  # for `Detections`
+
+    @classmethod
+    def of(
+        cls, source: Source, resize: Resize, propose: Callable[[Image.Image], Any] | None = None
+    ) -> "Example":
+        image = image_of(source)
+        example = cls(resize(image), (image.height, image.width))
+        example = example._replace(picture=picture_of(source, example.pixels))
+        if propose is None:
+            return example
+        return example._replace(proposals=checked_proposals(propose(image)) / example.scale)
+
+    @property
+    def scale(self) -> np.ndarray:
+        """The factors that take a box to the original's pixels."""
+        return np.tile(np.divide(self.size, self.pixels.shape[:2])[::-1], 2)
+
+
+def image_of(source: Source) -> Image.Image:
+    return read_image(source.image if isinstance(source, Sample) else source)
+
+
+def picture_of(source: Source, pixels: Any) -> Any:
+    """Return what a result shows itself on. Pixels would fill the memory, so only a notebook has them."""
+    source = source.image if isinstance(source, Sample) else source
+    if isinstance(source, str | os.PathLike):
+        return source
+    return pixels if "ipykernel" in sys.modules else None
+
+
+def each_image(images: Any) -> Iterator[Source]:
+    """Return the images of a collection, or a single image as a collection of one."""
+    is_one = not isinstance(images, Iterable) or isinstance(images, str)
+    return iter([images] if is_one or getattr(images, "ndim", 4) < 4 else images)
+
+
+def prepared(
+    sources: Iterable[Any],
+    prepare: Callable[[Any], Any],
+    keep_errors: bool = False,
+    threads: int | None = None,
+) -> Iterator[Any]:
+    """Yield `prepare` of each source in order, working a few ahead on other threads.
+
+    With `keep_errors`, an `InputError` is yielded and not raised.
+    """
+    threads, sources = threads or min(cores(), 16), iter(sources)
+    with ThreadPoolExecutor(threads) as pool:
+        waiting: collections.deque[Future[Any]] = collections.deque()
+        while True:
+            more = itertools.islice(sources, threads + 1 - len(waiting))
+            waiting.extend(pool.submit(prepare, source) for source in more)
+            if not waiting:
+                return
+            first = waiting.popleft()
+            failed = keep_errors and isinstance(first.exception(), InputError)
+            yield first.exception() if failed else first.result()
+
+
+def answered(
+    run: Callable[..., Any],
+    examples: Iterable[Example | InputError],
+    canvas_of: Callable[[Size], Size],
+    count: int,
+) -> Iterator[tuple[Any, Any]]:
+    """Yield each example with its row of `run`'s outputs, or an error with None, `count` at a time.
+
+    An example's shape in the batch never depends on its neighbours.
+    """
+    examples = iter(examples)
+    # A batch needs images of one shape, so it looks further than its size.
+    while window := list(itertools.islice(examples, 1 if count == 1 else 4 * count)):
+        by_shape = collections.defaultdict(list)
+        for index, example in enumerate(window):
+            if isinstance(example, Example):
+                places = example.proposals is not None and _places(len(example.proposals))
+                by_shape[canvas_of(example.pixels.shape[:2]), places].append((index, example))
+        answers = {}
+        for (canvas, places), members in by_shape.items():
+            for start in range(0, len(members), count):
+                indices, group = zip(*members[start : start + count], strict=True)
+                group += group[:1] * (count - len(group) if len(window) > 1 else 0)
+                inputs: Any = pad_images([example.pixels for example in group], canvas)
+                if places:
+                    proposals = pad_rows([example.proposals for example in group], places)
+                    inputs = {"images": inputs, "proposals": proposals}
+                outputs = run(inputs)
+                for row, index in enumerate(indices):
+                    answers[index] = {name: values[row] for name, values in outputs.items()}
+        yield from ((example, answers.get(index)) for index, example in enumerate(window))
+
+
+def _places(proposals: int) -> int:
+    """Round a number of proposals up to 64, 96, 128, 192, 256, 384 and so on."""
+    steps = (base << doubling for doubling in itertools.count() for base in (64, 96))
+    return next(step for step in steps if step >= proposals)
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    """A detector's graph, as a function `run` of arrays, with the settings for all that is around it."""
+
+    run: Callable[[Any], dict[str, np.ndarray]]
+    class_names: tuple[str, ...]
+    resize: Resize
+    tiling: Tiling | None
+    proposer: Callable[[Image.Image], np.ndarray] | None
+    nms_threshold: float | None
+    class_agnostic_nms: bool
+    batch_size: int = 1
+
+    def stream(self, images: Any, min_score: float, yield_errors: bool = False) -> Iterator[Any]:
+        if not 0 <= min_score <= 1:
+            raise InputError(f"The lowest score must lie in 0..1, but got {min_score}.")
+        if not self.tiling:
+            examples = prepared(each_image(images), self.example, yield_errors)
+            yield from self._found(examples, min_score, self.resize.canvas)
+            return
+        # These images are large, so only the next one is decoded ahead.
+        decoded = prepared(each_image(images), lambda x: (x, image_of(x)), yield_errors, threads=1)
+        for pair in decoded:
+            if isinstance(pair, InputError):
+                yield pair
+            else:
+                found = self._in_tiles(pair[1], self.tiling, min_score)
+                yield replace(found, picture=picture_of(*pair))
+
+    def example(self, source: Source) -> Example:
+        given = source.proposals if self.proposer and isinstance(source, Sample) else None
+        return Example.of(source, self.resize, self.proposer if given is None else lambda _: given)
+
+    def _found(self, examples: Iterable[Any], floor: float, canvas_of: Any) -> Iterator[Any]:
+        for example, answer in answered(self.run, examples, canvas_of, self.batch_size):
+            if answer is None:
+                yield example
+                continue
+            boxes, labels, scores, _ = (answer.pop(key) for key in ANSWERS)
+            columns = (boxes * example.scale).astype("float32"), labels, scores
+            found = Detections(*columns, self.class_names, example.size, answer, example.picture)
+            yield found.keeping((labels >= 0) & (scores >= floor))
+
+    def _in_tiles(self, image: Image.Image, tiling: Tiling, floor: float) -> Detections:
+        size, parts = (image.height, image.width), []
+        tiles = list(tiling.tiles(size))
+
+        def example(tile: Tile) -> Example:
+            width, height = tile.window[2:] - tile.window[:2]
+            return Example(np.asarray(tile.cut(image)), (height, width))
+
+        def canvas(sides: Size) -> Size:
+            half, whole = round_up(tiling.side / 2), round_up(tiling.side)
+            return (half, half) if max(sides) <= half else (whole, whole)
+
+        answers = self._found(prepared(tiles, example), floor, canvas)
+        for tile, part in zip(tiles, answers, strict=True):
+            boxes = (part.boxes + np.tile(tile.window[:2], 2)).astype("float32")
+            part = replace(part, boxes=boxes, image_size=size)
+            parts.append(part.keeping(tiling.owns(tile, boxes, size)))
+        found = Detections.joined(parts)
+        origins = np.repeat(range(len(tiles)), [len(part) for part in parts])
+        labels = found.labels * (not self.class_agnostic_nms)
+        threshold = 0.5 if self.nms_threshold is None else self.nms_threshold
+        return found.keeping(
+            distinct_boxes(tiles, origins, found.boxes, labels, found.scores, threshold)
+        )

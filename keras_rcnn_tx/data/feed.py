@@ -1,0 +1,79 @@
+"""Batches on their way into `fit`: read ahead, and shared evenly between devices."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_rcnn_tx import backend
+from keras_rcnn_tx.data.batches import Batches, Steps
+
+
+class ArrayBatches(Batches):
+    """Rows of arrays, cut as `fit` cuts them: the last batch may be short."""
+
+    def __init__(self, arrays: tuple[Any, ...], batch_size: int, shuffle: bool) -> None:
+        self.arrays = keras.tree.map_structure(backend.to_numpy, arrays)
+        rows = range(len(keras.tree.flatten(self.arrays)[0]))
+        super().__init__([(None, batch_size, rows)], shuffle, None, full=False)
+
+    def __getitem__(self, index: int) -> Any:
+        return keras.tree.map_structure(lambda x: x[self.plan[index].indices], self.arrays)
+
+
+class Feed(keras.utils.PyDataset):
+    """Makes each of `batches` while the one before it trains.
+
+    With several devices, a batch is filled to a multiple of their number with rows whose targets
+    are `blank` and count for nothing. With several processes, each makes only its own rows.
+    """
+
+    def __init__(self, batches: Batches | Steps, blank: Callable[[Any], Any]) -> None:
+        super().__init__()
+        self.batches = batches
+        self.blank = blank
+        self.replicas = backend.replicas()
+        self.rank, self.processes = backend.process()
+        self.uniform = batches.uniform
+        self._thread = ThreadPoolExecutor(1)
+        self._next: dict[int, Future[Any]] = {}
+        if self.processes > 1 and isinstance(batches, Batches):
+            batches.seed = backend.gathered(batches.seed)[0]
+            batches.start_epoch(batches.epoch)
+
+    @property
+    def num_batches(self) -> int | None:
+        return self.batches.num_batches
+
+    def __len__(self) -> int:
+        return len(self.batches)  # type: ignore[arg-type]
+
+    def __getitem__(self, index: int) -> Any:
+        batch = self._next.get(index) or self._thread.submit(self._made, index)
+        more = index + 1 != self.num_batches
+        self._next = {index + 1: self._thread.submit(self._made, index + 1)} if more else {}
+        return batch.result()
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.__getitem__, range(self.num_batches or 2**62))
+
+    def on_epoch_begin(self) -> None:
+        self.batches.on_epoch_begin()
+
+    def on_epoch_end(self) -> None:
+        self._thread.submit(self.batches.on_epoch_end).result()  # after the batch that is under way
+        self._next = {}
+
+    def _made(self, index: int) -> Any:
+        if self.replicas == 1:
+            return self.batches[index]
+        size = self.batches.size(index)
+        rows = np.split(np.arange(size + -size % self.replicas), self.processes)[self.rank]
+        inputs, targets, *weights = self.batches.rows(index, rows % size)
+
+        def merged(real: np.ndarray, blank: np.ndarray) -> np.ndarray:
+            return np.where((rows < size).reshape(-1, *[1] * (real.ndim - 1)), real, blank)
+
+        return inputs, keras.tree.map_structure(merged, targets, self.blank(targets)), *weights
