@@ -10,6 +10,7 @@ import pytest
 
 import keras_rcnn_tx as krt
 from tests.frameworks import BACKEND
+from tools import write_api
 
 ROOT = Path(krt.__file__).parent
 RANKS = ["data", "ops", "layers", "models", "evaluation", "plots", "pretrained", "training", "cli"]
@@ -43,7 +44,8 @@ def test_frameworks_are_imported_by_the_backend_alone_and_keras_src_nowhere():
             if f"{name}.".startswith(names)
         }
 
-    assert importing("jax.", "tensorflow.", "torch.") == {"torch_file.py", *(p.name for p in (ROOT / "backend").glob("[!_]*.py"))}
+    allowed = {"torch_file.py", *(path.name for path in (ROOT / "backend").glob("[!_]*.py"))}
+    assert importing("jax.", "tensorflow.", "torch.") == allowed
     assert not importing("keras.src.")
 
 
@@ -65,6 +67,14 @@ def test_an_installed_backend_is_chosen_when_none_is_named(tmp_path):
     assert chosen.stdout.strip() == next(
         name for name in ("tensorflow", "jax", "torch") if find_spec(name)
     )
+
+
+def test_the_core_never_imports_keras_cv():
+    assert not any("keras_cv" in name for path in ROOT.rglob("*.py") for name in imports(path))
+
+
+def test_the_api_reference_says_what_the_docstrings_do():
+    assert write_api.PAGE.read_text("utf-8") == write_api.page(), "python -m tools.write_api"
 
 
 @pytest.mark.gpu

@@ -1,6 +1,6 @@
 """Time and peak memory as the data grows tenfold, each job in a process of its own.
 
-python tools/benchmark_scale.py
+python -m tools.benchmark_scale
 
 Images are small generated files, so that the figures show the cost of each file and not of pixels.
 """
@@ -18,10 +18,10 @@ import time
 from pathlib import Path
 
 from PIL import Image
-from timing import print_setup
 
 import keras_rcnn_tx as krt
 from keras_rcnn_tx.cli import main as command
+from tools.benchmark.accuracy import print_setup
 
 JOBS = {
     "inspect": (10_000, 100_000),
@@ -103,7 +103,9 @@ def main():
     with tempfile.TemporaryDirectory() as root:
         prepare(Path(root))
         for job, counts in JOBS.items():
-            programs = ([sys.executable, __file__, job, str(count), root] for count in counts)
+            programs = (
+                [sys.executable, "-m", __spec__.name, job, str(count), root] for count in counts
+            )
             done = [subprocess.run(p, stdout=subprocess.PIPE, check=True) for p in programs]
             columns = zip(*(json.loads(process.stdout) for process in done), strict=True)
             cells = ["{:,.0f} → {:,.0f}".format(*pair) for pair in (counts, *columns)]

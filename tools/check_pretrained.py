@@ -1,6 +1,6 @@
 """Compare DETR and T5-small with transformers on real data.
 
-KERAS_BACKEND=jax python tools/check_pretrained.py [detr] [t5] [--keep FOLDER]
+KERAS_BACKEND=jax python -m tools.check_pretrained [detr] [t5] [--keep FOLDER]
 """
 
 import argparse
@@ -12,9 +12,9 @@ from pathlib import Path
 
 import torch
 import transformers
-from timing import data_folder, print_setup
 
 import keras_rcnn_tx as krt
+from tools.benchmark.accuracy import data_folder, print_setup
 
 DETR, T5, PREFIX = "facebook/detr-resnet-50", "google-t5/t5-small", "translate English to German: "
 

@@ -1,6 +1,6 @@
 """Train and score R-CNN, SPPNet, Fast R-CNN and Faster R-CNN, both ways, on one data set.
 
-python tools/compare_lineage.py DATA --out FOLDER [--minutes 10] [--backbone resnet18]
+python -m tools.compare_lineage DATA --out FOLDER [--minutes 10] [--backbone resnet18]
 
 It writes table.md, lineage.png and recall.png. Models that are already in FOLDER are kept, and
 `--train NAME...` trains those alone, so that several machines or cores can share the work.
@@ -16,10 +16,9 @@ import tempfile
 import time
 from pathlib import Path
 
-from timing import print_setup
-
 import keras_rcnn_tx as krt
 from keras_rcnn_tx.plots.figures import new_figure, panels
+from tools.benchmark.accuracy import print_setup
 
 MODELS = {
     "rcnn": ("R-CNN", "--model", "rcnn"),

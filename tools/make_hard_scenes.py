@@ -1,6 +1,6 @@
 """Write generated data sets: tiny shapes in 12-megapixel photos, or 500 shapes in each image.
 
-python tools/make_hard_scenes.py tiny|crowded FOLDER
+python -m tools.make_hard_scenes tiny|crowded FOLDER
 
 The backgrounds are real photos: those of voc100 for training, and those of coco for the test.
 """
@@ -10,9 +10,9 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw
-from timing import data_folder
 
 import keras_rcnn_tx as krt
+from tools.benchmark.accuracy import data_folder
 
 ANGLES = np.linspace(0, 2 * np.pi, 40)
 #: Outlines in a unit square. A shape's colour and size say nothing of its class.

@@ -106,7 +106,7 @@ def answered(
     """
     examples = iter(examples)
     # A batch needs images of one shape, so it looks further than its size.
-    while window := list(itertools.islice(examples, 1 if count == 1 else 4 * count)):
+    while window := list(itertools.islice(examples, 1 if count == 1 else 8 * count)):
         by_shape = collections.defaultdict(list)
         for index, example in enumerate(window):
             if isinstance(example, Example):

@@ -154,7 +154,7 @@ class Resize:
 
     def __call__(self, image: Image.Image) -> np.ndarray:
         height, width = self.size((image.height, image.width))
-        if self.antialias:
+        if self.antialias or image.size == (width, height):
             return np.asarray(image.resize((width, height), Image.Resampling.BILINEAR))
         return _interpolate(_interpolate(np.asarray(image), height, axis=0), width, axis=1)
 

@@ -2,6 +2,7 @@
 
 from keras_rcnn_tx.data.translating import Hypothesis
 from keras_rcnn_tx.models.backbones import VGG16, KerasBackbone, MobileNetV3, ResNet, load_backbone
+from keras_rcnn_tx.models.base import TaskModel
 from keras_rcnn_tx.models.detection.detector import Detector
 from keras_rcnn_tx.models.detection.detr import DETR
 from keras_rcnn_tx.models.detection.fast_rcnn import FastRCNN, SPPNet

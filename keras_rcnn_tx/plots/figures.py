@@ -1,5 +1,7 @@
 """Matplotlib figures that need no window."""
 
+import functools
+import io
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -8,7 +10,14 @@ from typing import Any
 def new_figure(width: float, height: float) -> Any:
     from matplotlib.figure import Figure  # A third of a second, which most programs never need.
 
-    return Figure((width, height), layout="constrained")
+    figure: Any = Figure((width, height), layout="constrained")
+    figure._repr_png_ = functools.partial(_as_png, figure)  # so that a notebook shows it
+    return figure
+
+
+def _as_png(figure: Any) -> bytes:
+    figure.savefig(png := io.BytesIO(), format="png")
+    return png.getvalue()
 
 
 def panels(titles: Sequence[str], size: tuple[float, float], columns: int = 4) -> tuple[Any, Any]:

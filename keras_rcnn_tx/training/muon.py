@@ -13,7 +13,7 @@ from keras_rcnn_tx import backend
 from keras_rcnn_tx.backend import Tensor
 from keras_rcnn_tx.serialization import register
 
-#: The first four polynomials of Polar Express (Amsel et al., 2025).
+#: Each lifts the small singular values; after Polar Express (Amsel et al., 2025).
 POLYNOMIALS = (
     (8.1566, -22.4833, 15.8788),
     (4.0429, -2.8089, 0.5000),
@@ -38,7 +38,7 @@ def orthogonalized(matrices: Tensor) -> Tensor:
 class Muon(keras.optimizers.Optimizer):
     """Moves each hidden matrix along its orthogonalised momentum, and all else as Adam does.
 
-    A Transformer learns in about half of Adam's steps, at the same rate and weight decay.
+    A Transformer learns in fewer steps than with Adam, and takes rates of the same order.
     `keras.optimizers.Muon` takes one matrix at a time, which costs a small model more than it gains.
 
     >>> weight = keras.Variable([[1.0, 0.0], [0.0, 1.0]])

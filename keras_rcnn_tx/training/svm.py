@@ -78,7 +78,7 @@ def fit_svms(
 def _described(model: ProposalDetector, data: DetectionData) -> Iterator[tuple[Any, ...]]:
     """Yield each sample with its true boxes among its proposals, and their two kinds of features."""
 
-    def features(inputs: dict[str, Tensor]) -> list[Tensor]:
+    def features(inputs: dict[str, Tensor]) -> dict[str, Tensor]:
         pooled = model.roi_layer(model.feature_maps(inputs["images"]), inputs["proposals"])
         flat, hidden = model.box_head.features(pooled)
         return {"pooled": ops.cast(flat, "float16"), "hidden": ops.cast(hidden, "float16")}

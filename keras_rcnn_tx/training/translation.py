@@ -7,7 +7,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_rcnn_tx import backend, devices
+from keras_rcnn_tx import backend, devices, layers
 from keras_rcnn_tx.console import say
 from keras_rcnn_tx.data import ParallelText, Tokenizer, TranslationBatches
 from keras_rcnn_tx.errors import InputError, listing
@@ -121,11 +121,15 @@ def _new_model(
         )
     if preset in PAPER_RUNS:
         return Transformer(tokenizer, preset=preset, length_penalty=0.6, length_offset=5, seed=seed)
-    return (
-        Transformer(tokenizer, preset=preset, seed=seed)
-        if preset
-        else Transformer(tokenizer, seed=seed, **size)
-    )
+    if preset:
+        return Transformer(tokenizer, preset=preset, seed=seed)
+    # Like T5, it has no biases and does not centre, which makes a step faster.
+    parts: dict[str, Any] = {
+        "attention": layers.MultiHeadAttention(size["num_heads"], size["width"] // size["num_heads"], use_bias=False),
+        "feed_forward": layers.FeedForward(size["ff_width"], use_bias=False),
+        "add_norm": layers.AddNorm(size["dropout"], pre_norm=True, rms=True),
+    }
+    return Transformer(tokenizer, seed=seed, **size, **parts)
 
 
 def _usual_rate(model: Translator, preset: str | None, is_new: bool) -> float:
@@ -133,7 +137,9 @@ def _usual_rate(model: Translator, preset: str | None, is_new: bool) -> float:
         return (model.width * PAPER_WARM_UP_STEPS) ** -0.5
     if not is_new:
         return 5e-4 if getattr(model, "pre_norm", True) else 1e-4  # Post-norm blocks bear less.
-    return 3e-3 * ((256 if isinstance(model, LSTMTranslator) else 128) / model.width) ** 0.75
+    if isinstance(model, LSTMTranslator):
+        return 3e-3 * (256 / model.width) ** 0.75
+    return 7e-3 * (128 / model.width) ** 0.75
 
 
 def _optimizer(

@@ -4,6 +4,8 @@ import os
 import subprocess
 import sys
 import time
+from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 
 import keras_rcnn_tx as krt
@@ -18,6 +20,11 @@ def data_folder():
     if "KERAS_RCNN_TX_DATA" not in os.environ:
         raise SystemExit("Set KERAS_RCNN_TX_DATA to the data sets; see docs/performance.md.")
     return Path(os.environ["KERAS_RCNN_TX_DATA"])
+
+
+def print_setup(*peers):
+    names = dict.fromkeys(("keras", krt.backend.NAME, *peers))
+    print(krt.devices.describe(), *(f"{n} {version(n)}" for n in names if find_spec(n)), sep="; ")
 
 
 def command(backend, *arguments, **options):

@@ -73,8 +73,8 @@ def _tapped(model: keras.Model, maps: list[Any], strides: Sequence[int]) -> kera
 
 def _scaling(preprocess: Callable[[np.ndarray], Any]) -> dict[str, Any]:
     """Return the mean, the deviation and the order of the colours that `preprocess` uses."""
-    pixels = np.array([[0, 0, 0], [255, 255, 255], [255, 0, 0]], "float32").reshape(3, 1, 1, 3)
-    black, white, red = to_numpy(preprocess(pixels)).reshape(3, 3).astype(float)
+    pixels = np.array([[0, 0, 0], [255, 255, 255], [255, 0, 0]], float).reshape(3, 1, 1, 3)
+    black, white, red = to_numpy(preprocess(pixels)).reshape(3, 3)
     bgr = bool(red[2] > black[2])
     std = 255 / (white - black)
     mean, std = (values[:: -1 if bgr else 1].tolist() for values in (-black * std, std))

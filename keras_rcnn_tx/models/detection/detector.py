@@ -4,7 +4,7 @@ Shapes: B images, M true boxes. Boxes are xyxy pixels.
 """
 
 import collections
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from typing import Any
 
 import numpy as np
@@ -30,7 +30,7 @@ from keras_rcnn_tx.layers import DetectionFilter, Linear
 from keras_rcnn_tx.models import exporting
 from keras_rcnn_tx.models.base import TaskModel
 
-GPU_BATCH = 8
+GPU_BATCH, CPU_BATCH, SMALL_SIDE = 8, 4, 320
 
 
 def _filter_setting(name: str, doc: str) -> Any:
@@ -197,6 +197,19 @@ class Detector(TaskModel):
         With `yield_errors`, an image that cannot be read yields its `InputError` and ends nothing.
         """
         floor = self.min_score if min_score is None else min_score
+        # A batch reads the weights once for all its images, which pays on a CPU if they are small.
+        is_many = (
+            isinstance(images, Sized)
+            and getattr(images, "ndim", 4) == 4
+            and not isinstance(images, str)
+            and len(images) >= 8 * CPU_BATCH
+        )
+        if (
+            is_many
+            and not (backend.gpu() or self.tiling or hasattr(self, "proposer"))
+            and self.image_size[0] <= SMALL_SIDE
+        ):
+            batch_size = batch_size or CPU_BATCH
         return self.pipeline(batch_size).stream(images, floor, yield_errors)
 
     def pipeline(self, batch_size: int | None = None) -> Pipeline:

@@ -1,0 +1,136 @@
+"""Exports, run by their own scripts in a process that cannot import this package or Keras."""
+
+import json
+import os
+import pickle
+import subprocess
+import sys
+
+import keras
+import numpy as np
+import pytest
+from PIL import Image
+
+import keras_rcnn_tx as krt
+from keras_rcnn_tx.cli import main
+from keras_rcnn_tx.data.synthetic import draw_scenes
+from tests.frameworks import close, randomize
+from tests.small_models import small_detr, small_forerunner, small_transformer
+
+pytestmark = pytest.mark.ecosystem
+PROGRAM = """
+import pickle, runpy, sys
+sys.modules["keras_rcnn_tx"] = None
+found = runpy.run_path(sys.argv[1])["load"](batch_size=3)(**pickle.load(sys.stdin.buffer))
+pickle.dump([f if isinstance(f, str) else (f.boxes, f.names, f.scores) for f in found], sys.stdout.buffer)
+"""
+
+
+def run(script, **arguments):
+    program = [sys.executable, "-c", PROGRAM, script]
+    done = subprocess.run(
+        program, input=pickle.dumps(arguments), capture_output=True, cwd=script.parent
+    )
+    assert done.returncode == 0, done.stderr.decode()[-3000:]
+    return pickle.loads(done.stdout)
+
+
+def assert_same(model, script, **arguments):
+    expected = model.detect(**arguments)
+    assert sum(map(len, expected)) > 2
+    for (boxes, names, scores), ours in zip(run(script, **arguments), expected, strict=True):
+        assert names == ours.names
+        close(scores, ours.scores, 1e-4)
+        close(boxes, ours.boxes, 1e-4 * max(ours.image_size))
+
+
+@pytest.fixture(scope="module")
+def photos(tmp_path_factory):
+    """Wide, upright, blank, and a JPEG of 12 megapixels that its EXIF tag turns."""
+    path, tag = tmp_path_factory.mktemp("photos") / "large.jpg", Image.Exif()
+    tag[0x0112] = 6
+    Image.fromarray(draw_scenes(1, (96, 72))[0].image).resize((3000, 4000)).save(path, exif=tag)
+    scenes = [
+        draw_scenes(1, size, seed)[0].image
+        for seed, size in enumerate([(64, 96), (70, 99), (90, 61)])
+    ]
+    return [*scenes, np.zeros((50, 80, 3), "uint8"), path]
+
+
+@pytest.mark.parametrize(("name", "script"), [("m.onnx", "m_detect.py"), ("m", "m/detect.py")])
+def test_a_detector_finds_the_same(name, script, detector_file, photos, tmp_path):
+    model = keras.saving.load_model(detector_file)
+    model.set_precision("mixed_bfloat16")
+    model.export(tmp_path / name)
+    assert model.dtype_policy.name == "mixed_bfloat16"
+    model.set_precision("float32")
+    assert_same(model, tmp_path / script, images=photos)
+    printed = subprocess.check_output([sys.executable, tmp_path / script, photos[-1]])
+    assert [(r["width"], r["height"]) for r in json.loads(printed)] == [(4000, 3000)]
+
+
+def test_tiles_travel_with_the_export(detector_file, photos, tmp_path):
+    model = keras.saving.load_model(detector_file)
+    model.tiling, model.class_names = krt.data.Tiling(96, 32, 0.1), ["a'\"\\", "ü\n", "{c}"]
+    model.export(tmp_path / "m.onnx")
+    assert_same(model, tmp_path / "m_detect.py", images=photos[-1:], min_score=0.3)
+
+
+@pytest.mark.costly
+@pytest.mark.parametrize("kind", ["FastRCNN", "RCNN", "DETR"])
+def test_the_other_detectors_find_the_same(kind, photos, tmp_path):
+    model = small_detr() if kind == "DETR" else small_forerunner(getattr(krt.models, kind))
+    randomize(model.head if kind == "DETR" else model.box_head, scale=0.03)
+    model.max_detections = 5
+    model.export(tmp_path / "m.onnx")
+    assert_same(model, tmp_path / "m_detect.py", images=photos[:3])
+    if kind == "FastRCNN":
+        boxes = [[0, 0, 30, 30], [20, 10, 60, 50]]
+        assert_same(
+            model, tmp_path / "m_detect.py", images=photos[:2], proposals=[boxes, boxes[:1]]
+        )
+
+
+@pytest.mark.parametrize("beams", [1, 4])
+def test_a_translator_writes_the_same(beams, translator, translator_file, sentences, tmp_path):
+    assert main(["export", str(translator_file), str(tmp_path / "m"), "--beam", str(beams)]) == 0
+    lines = [*sentences.sources[:5], "", " ".join(sentences.sources[5:8]), "한 ㎏"]
+    assert run(tmp_path / "m/translate.py", lines=lines) == translator.translate(lines, beams)
+
+
+@pytest.mark.costly
+@pytest.mark.parametrize("kind", ["relative positions", "lstm"])
+def test_a_translator_without_a_tokenizer_goes_from_ids_to_ids(kind, tmp_path):
+    import tensorflow as tf
+
+    model = krt.models.LSTMTranslator(12, width=8, seed=0)
+    if kind != "lstm":
+        model = small_transformer(positions=krt.layers.RelativePositionBias(2))
+    randomize(model)
+    model.export(tmp_path / "m", beam_size=2)
+    source = np.array([[5, 6, 7, 2], [8, 2, 0, 0]], "int32")
+    found, expected = tf.saved_model.load(tmp_path / "m").serve(source), model.generate(source, 2)
+    assert found["ids"].numpy()[:, : expected.shape[1]].tolist() == expected.tolist()
+
+
+@pytest.mark.parametrize("backend", [pytest.param("jax", marks=pytest.mark.costly), "torch"])
+def test_another_backend_has_tensorflow_write(backend, detector, detector_file, photos, tmp_path):
+    program = [sys.executable, "-m", "keras_rcnn_tx", "export", detector_file, tmp_path / "m.onnx"]
+    subprocess.run(program, env={**os.environ, "KERAS_BACKEND": backend}, check=True)
+    assert_same(detector, tmp_path / "m_detect.py", images=photos[:2])
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["m.onnx", "m_detect.py"]
+
+
+def test_an_export_replaces_only_an_earlier_one(detector, translator, tmp_path):
+    (tmp_path / "m_detect.py").write_text("mine")
+    for name in ("m.onnx", ".", "m_detect.py"):
+        with pytest.raises(krt.InputError, match="no earlier export"):
+            detector.export(tmp_path / name)
+    with pytest.raises(krt.InputError, match="SavedModel"):
+        translator.export(tmp_path / "t.onnx")
+    for _ in range(2):
+        translator.export(tmp_path / "t", beam_size=1)
+        with (tmp_path / "t/notes.txt").open("a") as notes:
+            notes.write("x")
+    assert (tmp_path / "t/notes.txt").read_text() == "xx"
+    assert (tmp_path / "m_detect.py").read_text() == "mine"
