@@ -10,6 +10,7 @@ from keras_rcnn_tx.backend.kernels import (
     take_rows,
     top_k_of_many,
     weighted_rows,
+    with_gradient,
     write_step,
 )
 from keras_rcnn_tx.backend.replicas import (

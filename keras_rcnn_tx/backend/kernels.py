@@ -1,13 +1,17 @@
 """Primitives for which a framework's own form is faster than the one in `keras.ops`."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from keras import ops
 
+from keras_rcnn_tx.backend.compiling import ISLANDS
 from keras_rcnn_tx.backend.framework import NAME, Tensor, gpu
 
-if NAME == "tensorflow":
+if NAME == "jax":
+    import jax
+elif NAME == "tensorflow":
     import tensorflow as tf
 elif NAME == "torch":
     import torch
@@ -39,7 +43,46 @@ def weighted_rows(table: Tensor, indices: Sequence[Tensor], weights: Sequence[Te
             mode="sum",
         )
         return rows.unflatten(0, indices[0].shape)
-    return portable_weighted_rows(table, indices, weights)
+    return with_gradient(portable_weighted_rows, _weighted_rows_gradient)(
+        table, list(indices), list(weights)
+    )
+
+
+def _weighted_rows_gradient(gradient: Tensor, table: Tensor, indices: Any, weights: Any) -> Tensor:
+    """Add one tap at a time: automatic differentiation would hold them all at once."""
+    gradient = ops.reshape(ops.cast(gradient, "float32"), (-1, table.shape[-1]))
+    indices, weights = (ops.reshape(ops.stack(x), (len(x), -1, 1)) for x in (indices, weights))
+
+    def add(tap: Tensor, total: Tensor) -> tuple[Tensor, Tensor]:
+        return tap + 1, ops.scatter_update(total, indices[tap], gradient * weights[tap], "add")
+
+    start = ops.convert_to_tensor(0, "int32"), ops.zeros_like(table, "float32")
+    return ops.cast(
+        ops.while_loop(lambda tap, _: tap < indices.shape[0], add, start)[1], table.dtype
+    )
+
+
+def with_gradient(function: Callable[..., Tensor], gradient: Callable[..., Tensor]) -> Any:
+    """Return `function(x, *others)`, whose gradient for x is `gradient(upstream, x, *others)`.
+
+    The others get none. Torch keeps its own, since `gradient` is only fast when compiled.
+    """
+    if NAME == "jax":
+        custom = jax.custom_vjp(function)
+        custom.defvjp(
+            lambda *args: (function(*args), args),
+            lambda args, upstream: (gradient(upstream, *args), *[None] * (len(args) - 1)),
+        )
+        return custom
+    if NAME == "torch" or not ISLANDS.get():
+        return function
+
+    def apply(x: Tensor, *others: Any) -> Tensor:
+        return tf.custom_gradient(
+            lambda x: (function(x, *others), lambda upstream: gradient(upstream, x, *others))
+        )(x)
+
+    return apply
 
 
 def portable_weighted_rows(

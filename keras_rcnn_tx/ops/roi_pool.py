@@ -10,11 +10,13 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
+from typing import Any
 
 import numpy as np
 from keras import ops
 
-from keras_rcnn_tx.backend import Tensor, take_rows
+from keras_rcnn_tx.backend import Tensor, take_rows, with_gradient
 from keras_rcnn_tx.ops.boxes import corners
 from keras_rcnn_tx.ops.graph import fused_op
 
@@ -29,24 +31,50 @@ def roi_pool(
     features: Tensor, boxes: Tensor, output_size: tuple[int, int], spatial_scale: float
 ) -> Tensor:
     """Return [B, R, h, w, C] for `boxes` [B, R, 4]. A bin outside the map gives zeros."""
-    batch, height, width, channels = ops.shape(features)
+    _, height, width, _ = ops.shape(features)
     scaled = ops.stop_gradient(ops.cast(boxes, "float32")) * spatial_scale
     rounded = ops.sign(scaled) * ops.floor(ops.abs(scaled) + 0.5)  # halves go away from zero
     left, top, right, bottom = (edge[..., None] for edge in corners(rounded))
     down, has_rows = _windows(top, bottom, height, output_size[0])
     across, has_columns = _windows(left, right, width, output_size[1])
-
-    table = _window_maxima(_window_maxima(features, axis=2), axis=1)
-    _, table_height, table_width, _ = ops.shape(table)
-    table = ops.reshape(table, (batch * table_height * table_width, channels))
-    start = ops.arange(batch, dtype="int32")[:, None, None] * table_height
-    windows = (
-        take_rows(table, ((start + y) * table_width)[..., :, None] + x[..., None, :])
-        for y, x in itertools.product(down, across)
-    )
-    pooled = functools.reduce(ops.maximum, windows)
+    pooled = with_gradient(_maxima, _to_the_maxima)(features, down, across)
     filled = has_rows[..., :, None] & has_columns[..., None, :]
     return ops.where(filled[..., None], pooled, ops.zeros((), pooled.dtype))
+
+
+def _maxima(features: Tensor, down: list[Tensor], across: list[Tensor]) -> Tensor:
+    return _of_bins([features], down, across)[0]
+
+
+def _to_the_maxima(gradient: Tensor, features: Tensor, down: Any, across: Any) -> Tensor:
+    """The backward pass: each bin's gradient goes to the one value that was its maximum."""
+    size = math.prod(ops.shape(features))
+    places = ops.reshape(ops.arange(size, dtype="int32"), ops.shape(features))
+    winners = ops.reshape(_of_bins([features, places], down, across)[1], (-1,))
+    total = ops.segment_sum(ops.reshape(ops.cast(gradient, "float32"), (-1,)), winners, size)
+    return ops.cast(ops.reshape(total, ops.shape(features)), features.dtype)
+
+
+def _larger(these: list[Tensor], those: list[Tensor]) -> list[Tensor]:
+    """Return the larger of two values, each the first of a list, with whatever else came with it."""
+    others = zip(these[1:], those[1:], strict=True)
+    return [
+        ops.maximum(these[0], those[0]),
+        *(ops.where(those[0] > these[0], b, a) for a, b in others),
+    ]
+
+
+def _of_bins(maps: list[Tensor], down: list[Tensor], across: list[Tensor]) -> list[Tensor]:
+    """Return each of `maps` [B, R, h, w, C] where the first of them is largest in each bin."""
+    tables = _window_maxima(_window_maxima(maps, axis=2), axis=1)
+    batch, height, width, channels = ops.shape(tables[0])
+    tables = [ops.reshape(table, (batch * height * width, channels)) for table in tables]
+    start = ops.arange(batch, dtype="int32")[:, None, None] * height
+    rows = (
+        ((start + y) * width)[..., :, None] + x[..., None, :]
+        for y, x in itertools.product(down, across)
+    )
+    return functools.reduce(_larger, ([take_rows(table, at) for table in tables] for at in rows))
 
 
 def _window_sides(cells: Tensor) -> list[int]:
@@ -57,15 +85,16 @@ def _window_sides(cells: Tensor) -> list[int]:
     return sides
 
 
-def _window_maxima(features: Tensor, axis: int) -> Tensor:
+def _window_maxima(maps: list[Tensor], axis: int) -> list[Tensor]:
     """Return the running maxima for each window side, one after another along `axis`."""
-    skipped = (slice(None),) * axis
-    maxima = [features]
-    for side in _window_sides(ops.shape(features)[axis])[:-1]:
+    skipped, maxima = (slice(None),) * axis, [maps]
+    for side in _window_sides(ops.shape(maps[0])[axis])[:-1]:
         reach = side * (TAPS - 1)
         shifts = (slice(start, start - reach or None) for start in range(0, reach + 1, side))
-        maxima.append(functools.reduce(ops.maximum, (maxima[-1][(*skipped, s)] for s in shifts)))
-    return ops.concatenate(maxima, axis=axis)
+        maxima.append(
+            functools.reduce(_larger, ([x[(*skipped, s)] for x in maxima[-1]] for s in shifts))
+        )
+    return [ops.concatenate(list(sides), axis=axis) for sides in zip(*maxima, strict=True)]
 
 
 def _windows(low: Tensor, high: Tensor, cells: Tensor, bins: int) -> tuple[list[Tensor], Tensor]:

@@ -125,7 +125,9 @@ def _new_model(
         return Transformer(tokenizer, preset=preset, seed=seed)
     # Like T5, it has no biases and does not centre, which makes a step faster.
     parts: dict[str, Any] = {
-        "attention": layers.MultiHeadAttention(size["num_heads"], size["width"] // size["num_heads"], use_bias=False),
+        "attention": layers.MultiHeadAttention(
+            size["num_heads"], size["width"] // size["num_heads"], use_bias=False
+        ),
         "feed_forward": layers.FeedForward(size["ff_width"], use_bias=False),
         "add_norm": layers.AddNorm(size["dropout"], pre_norm=True, rms=True),
     }

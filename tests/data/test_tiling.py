@@ -5,7 +5,8 @@ import pytest
 from PIL import Image
 
 import keras_rcnn_tx as krt
-from keras_rcnn_tx.data import Augmentation, CropBatches, DetectionData, Sample, Tiling
+from keras_rcnn_tx.data import Augmentation, CropBatches, DetectionData, Resize, Sample, Tiling
+from keras_rcnn_tx.data.detecting import Pipeline
 from keras_rcnn_tx.data.overlap import overlaps
 from keras_rcnn_tx.data.tiling import Tile, distinct_boxes
 from keras_rcnn_tx.training import Budget, detection_plan
@@ -41,6 +42,19 @@ def test_each_object_is_found_once_and_whole_wherever_the_seams_fall(scale, monk
     [found] = model.detect([painted((500, 700), truth).image])
     assert len(found) == len(truth)
     assert overlaps(truth, found.boxes).max(axis=1).min() > 0.75
+
+
+@pytest.mark.parametrize(("threshold", "count"), [(0.0, 1), (0.5, 2), (None, 2)])
+def test_tiles_obey_a_threshold_of_zero(threshold, count):
+    boxes = iter([[[40, 10, 54, 20]], [[18, 10, 28, 20]], [[0, 0, 0, 0]]])  # They share 4 px.
+
+    def run(images):
+        found = {"boxes": next(boxes), "labels": [0], "confidence": [1.0], "num_detections": 1}
+        return {key: np.array([value]) for key, value in found.items()}
+
+    pipeline = Pipeline(run, ("a",), Resize(64, 64), Tiling(64, 32), None, threshold, False)
+    [found] = pipeline.stream([np.zeros((64, 96, 3), "uint8")], 0.5)
+    assert len(found) == count
 
 
 def test_a_part_that_stops_short_of_the_seam_yields_to_its_whole():

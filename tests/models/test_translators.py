@@ -186,3 +186,16 @@ def test_a_loaded_model_goes_on_training_with_one_embedding(translator_file, sen
     ).history
     assert set(logs) == {"loss", "accuracy", "val_bleu", "val_chrf"}
     assert sum(weight.shape[0] == model.vocab_size for weight in model.weights) == 1
+
+
+@pytest.mark.parametrize(
+    "options", [{"beam_size": 1}, {"beam_size": 2}, {"temperature": 1.0, "seed": 0}], ids=str
+)
+def test_leaving_finished_sentences_behind_changes_no_answer(
+    options, translator, sentences, monkeypatch
+):
+    lines = [" ".join(line.split()[: 2 + n % 6]) for n, line in enumerate(sentences.sources[:8])]
+    monkeypatch.setattr(krt.models.translation.generation, "WORTH_FINE_SHAPES", 0)
+    together = translator.translate(lines, **options)
+    assert len({translator.tokenizer.count(line) for line in together}) > 2
+    assert together == translator.translate(lines, batch_size=1, **options)

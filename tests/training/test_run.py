@@ -8,7 +8,7 @@ import pytest
 import keras_rcnn_tx as krt
 from keras_rcnn_tx import devices
 from keras_rcnn_tx.data import DetectionData, Resize, Sample
-from keras_rcnn_tx.training import Budget, detection_plan, save_model, train
+from keras_rcnn_tx.training import Budget, Run, detection_plan, save_model, train
 from keras_rcnn_tx.training.translation_plan import plan_translator
 from tests.frameworks import array
 from tests.small_models import small_transformer
@@ -71,7 +71,7 @@ def test_the_schedule_fits_itself_to_the_clock(run, monkeypatch):
         return 1e-3
 
     monkeypatch.setattr(
-        krt.training.supervisor, "time", type("Clock", (), {"monotonic": lambda: now[0]})
+        krt.training.budget, "time", type("Clock", (), {"monotonic": lambda: now[0]})
     )
     run(Budget(minutes=1, started=0), schedule)
     assert 45 < now[0] < 60
@@ -89,6 +89,20 @@ def test_a_signal_saves_the_model_and_ends_the_run(run, tmp_path):
     with pytest.raises(KeyboardInterrupt):
         run(Budget(minutes=60, started=time.monotonic()), schedule)
     assert keras.saving.load_model(tmp_path / "m.keras").width == 8
+
+
+@pytest.mark.costly
+def test_an_error_after_a_signal_keeps_the_checkpoint(sentences, tmp_path):
+    model = small_transformer(krt.data.Tokenizer.train(sentences[:40]), width=8)
+    model.compile("adamw")
+    with (
+        pytest.raises(OSError, match="full"),
+        Run(model, Budget(steps=2), tmp_path / "m.keras") as run,
+    ):
+        run.fit(model, model.batches(sentences[:40], True), lambda step, done: 1e-3, until=0.5)
+        signal.raise_signal(signal.SIGTERM)
+        raise OSError("The disk is full.")
+    assert len(list(tmp_path.glob("m.checkpoints/*.keras"))) == 1
 
 
 @pytest.mark.costly

@@ -6,6 +6,7 @@ import keras_rcnn_tx as krt
 from keras_rcnn_tx.data.synthetic import draw_scenes
 from keras_rcnn_tx.training import Budget, Run
 from keras_rcnn_tx.training.detection_stages import DetectorTraining
+from tests.label_files import write_scenes
 from tests.small_models import SCENE, small_detector, small_forerunner
 
 PARTS = ("backbone", "pyramid", "rpn", "box_head")
@@ -65,3 +66,12 @@ def test_more_minutes_buy_more_proposals_and_larger_warps(scenes):
     )
     assert (short.warp_size, short.proposer.count) == (48, 128)
     assert (long.warp_size, long.proposer.count) == (224, 2000)
+
+
+@pytest.mark.costly
+def test_alternating_training_outlives_a_truncated_image(scenes, tmp_path):
+    data = krt.data.load_detection(write_scenes(tmp_path, scenes.subset(scenes.samples[:6])))
+    (tmp_path / "03.png").write_bytes((tmp_path / "03.png").read_bytes()[:300])
+    out, model = tmp_path / "m.keras", small_detector(data.class_names)
+    krt.training.train_detector(data, scenes, out, Budget(steps=1), model=model, alternating=True)
+    assert out.exists()

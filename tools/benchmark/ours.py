@@ -48,11 +48,11 @@ def tuned_detector(path, _, paths):
 
 
 def faster_rcnn(path, images, precision):
-    return detecting(krt.pretrained.load(path, policy(precision), image_size=(608, 800)), images)
+    return detecting(krt.pretrained.load(path.with_suffix(".keras"), policy(precision)), images)
 
 
 def faster_rcnn_step(path, samples):
-    model = krt.pretrained.load(path, policy("fastest"), image_size=(608, 800))
+    model = krt.pretrained.load(path.with_suffix(".keras"), policy("fastest"))
     model.compile(keras.optimizers.AdamW(1e-7))
     images, boxes, labels = zip(*samples, strict=True)
     pad_rows, most = krt.data.detection_batches.pad_rows, max(map(len, labels))

@@ -25,6 +25,8 @@ def faster_rcnn(folder):
             model.backbone(pixels.tensors)
             model.roi_heads.box_predictor.cls_score.weight *= 5
         torch.save(model.state_dict(), path)
+    if not path.with_suffix(".keras").exists():
+        krt.pretrained.load(path, image_size=(608, 800)).save(path.with_suffix(".keras"))
     return path
 
 

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 #: Source tokens times beams in one batch, on a CPU and on a GPU.
 CPU_TOKENS, GPU_TOKENS = 4096, 32768
+#: Weights times sentences times beams.
+WORTH_FINE_SHAPES = 8e9
 #: An output may be this much longer than `length_ratio` allows.
 SPARE_TOKENS = 10
 
@@ -66,7 +68,10 @@ def search_all(
 
     seeds = np.random.SeedSequence(options.seed).generate_state(len(sources))
     results: list[list[tuple[list[int], float]]] = [[] for _ in sources]
-    for indices, shape in _plan([len(ids) for ids in sources], options):
+    # Finer shapes waste less arithmetic, but each costs seconds to compile.
+    work = model.count_params() * len(sources) * options.beam_size
+    fine = not backend.gpu() and (work > WORTH_FINE_SHAPES or not backend.COMPILES)
+    for indices, shape in _plan([len(ids) for ids in sources], options, fine):
         length = limit(shape[1])
         batch = np.full(shape, model.pad_id, "int32")
         limits, draws = np.zeros(shape[0], "int32"), np.zeros((shape[0], length), "float32")
@@ -75,10 +80,11 @@ def search_all(
             limits[row] = limit(len(sources[index]))
             if options.temperature:
                 draws[row] = np.random.default_rng(seeds[index]).random(length)
-        key = (options, length, model.length_penalty, model.length_offset, model.stop_early)
-        run = model.compiled_function(
-            key, functools.partial(_search, model, options, length), xla=True
-        )
+        shares = (3,) if backend.COMPILES else (1.5, 2.5, 5, 12)
+        fewer = tuple(int(shape[0] / share) for share in shares if fine and shape[0] > 2 * share)
+        key = (options, length, fewer, model.length_penalty, model.length_offset, model.stop_early)
+        function = functools.partial(_search, model, options, length, fewer)
+        run = model.compiled_function(key, function, xla=True)
         for index, tokens, scores in zip(indices, *run(batch, limits, draws), strict=False):
             found = zip(tokens, scores.tolist(), strict=True)
             results[index] = [
@@ -94,7 +100,7 @@ def search_in_graph(model: "Translator", options: SearchOptions, source: Tensor)
     lengths = ops.sum(ops.cast(ops.not_equal(source, model.pad_id), "float32"), axis=1)
     limits = ops.cast(ops.ceil(model.length_ratio * lengths), "int32") + SPARE_TOKENS
     limits = ops.where(lengths > 0, limits, 0)
-    ids, scores = _search(model, options, ops.maximum(ops.max(limits), 1), source, limits, None)
+    ids, scores = _search(model, options, ops.maximum(ops.max(limits), 1), (), source, limits, None)
     return {"ids": ids[:, 0], "scores": scores[:, 0]}
 
 
@@ -102,6 +108,7 @@ def _search(
     model: "Translator",
     options: SearchOptions,
     length: int,
+    fewer_rows: tuple[int, ...],
     source: Tensor,
     limits: Tensor,
     draws: Tensor,
@@ -109,7 +116,7 @@ def _search(
     penalty = model.length_penalty if options.length_penalty is None else options.length_penalty
     ids = (model.start_id, model.end_id, model.pad_id)
     rules = search.Rules(
-        *ids, length, limits, float(penalty), model.length_offset, model.stop_early
+        *ids, length, limits, float(penalty), model.length_offset, model.stop_early, fewer_rows
     )
     decoding = model.start_decoding(source, options.beam_size, length)
     if options.beam_size > 1:
@@ -122,16 +129,21 @@ def _search(
 
 
 def _plan(
-    lengths: list[int], options: SearchOptions
+    lengths: list[int], options: SearchOptions, fine: bool
 ) -> Iterator[tuple[list[int], tuple[int, int]]]:
     """Yield the sentences of each batch, longest first, and the shape to pad them to."""
     waiting = sorted((i for i, n in enumerate(lengths) if n), key=lambda i: -lengths[i])
     tokens = GPU_TOKENS if backend.gpu() else CPU_TOKENS
     few = 1 if len(waiting) == 1 else 8 if len(waiting) <= 16 else 512
+    if (
+        fine and backend.COMPILES and few > 8
+    ):  # Small batches hold sentences of like length, and even ones few blanks.
+        few = 8 * math.ceil(len(waiting) / math.ceil(len(waiting) / 64) / 8)
     while waiting:
         width = lengths[waiting[0]]
         if backend.COMPILES:
-            width = max(16, 2 ** math.ceil(math.log2(width)))
+            double = max(16, 2 ** math.ceil(math.log2(width)))
+            width = double * 3 // 4 if fine and 12 < width <= double * 3 // 4 else double
         rows = options.batch_size or min(
             max(tokens // (max(width, 32) * options.beam_size), 1), few
         )

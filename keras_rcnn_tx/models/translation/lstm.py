@@ -106,20 +106,22 @@ class LSTMTranslator(Translator):
     def start_decoding(self, source: Tensor, beams: int, length: int) -> Decoding:
         is_text = ops.not_equal(source, self.pad_id)
         memory, summary = self.encoder(self.source_embedding(source), is_text)
-        shape = (ops.shape(source)[0], beams, self.decoder.units)
-        cache = self.attention.keys_and_values(memory) if self.attention else None
+        units = self.decoder.units
+        cache = self.attention.keys_and_values(memory) if self.attention else ()
 
         def step(tokens: Tensor, position: Tensor, state: Any) -> tuple[Tensor, Any]:
-            rows = [ops.reshape(part, (-1, shape[-1])) for part in state]
+            *cells, is_text, cache = state
+            rows = [ops.reshape(part, (-1, units)) for part in cells]
             _, rows = self.decoder.cell(self.embedding(ops.reshape(tokens, (-1,))), rows)
-            state = tuple(ops.reshape(part, shape) for part in rows)
-            x = _read(state[0], memory, is_text, self.attention, self.combine, cache)
-            return self.embedding(x, reverse=True), state
+            cells = [ops.reshape(part, (-1, beams, units)) for part in rows]
+            x = _read(cells[0], cells[0], is_text, self.attention, self.combine, cache or None)
+            return self.embedding(x, reverse=True), (*cells, is_text, cache)
 
-        first = tuple(ops.repeat(part[:, None], beams, axis=1) for part in (summary, summary))
-        return Decoding(
-            first, step, lambda state, parents: tuple(gather(s, parents) for s in state)
-        )
+        def reorder(state: Any, parents: Tensor) -> Any:
+            return gather(state[0], parents), gather(state[1], parents), *state[2:]
+
+        first = ops.repeat(summary[:, None], beams, axis=1)
+        return Decoding((first, first, is_text, cache), step, reorder)
 
 
 def _read(

@@ -3,12 +3,13 @@
 Shapes: B sentences, K beams, up to L tokens from a vocabulary of V.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import keras
 from keras import ops
 
-from keras_rcnn_tx.backend import Tensor, top_k_of_many
+from keras_rcnn_tx.backend import Tensor, take_rows, top_k_of_many
 from keras_rcnn_tx.ops.indexing import gather
 
 IMPOSSIBLE = -1e9
@@ -17,6 +18,7 @@ IMPOSSIBLE = -1e9
 class Decoding(NamedTuple):
     """All that search needs of a model, for one batch of source sentences."""
 
+    #: Tensors [B, ...], with all that `step` needs of each sentence
     state: Any
     #: (last tokens [B, K], their position, state) to (logits [B, K, V], state)
     step: Callable[[Tensor, Tensor, Any], tuple[Tensor, Any]]
@@ -35,6 +37,8 @@ class Rules(NamedTuple):
     length_penalty: float = 0.0
     length_offset: float = 5.0
     stop_early: bool = False
+    #: Smaller and smaller batches, to which search moves once the open sentences fit.
+    fewer_rows: tuple[int, ...] = ()
 
     def penalty(self, length: Tensor) -> Tensor:
         """Return what a log-probability is divided by: equation 14 of Wu et al. (2016)."""
@@ -53,8 +57,28 @@ class Rules(NamedTuple):
         return ops.where(here, token[..., None], tokens)
 
 
+def _until_closed(advance: Callable[..., Any], now: Any, state: Any, sizes: Sequence[int]) -> Any:
+    """Advance `now` and `state` until no sentence is open, leaving closed ones behind at `sizes`."""
+    size = sizes[0] if sizes else 0
+    now, state = ops.while_loop(
+        lambda now, _: ops.sum(ops.cast(now.open, "int32")) > size, advance, (now, state)
+    )
+    if not sizes:
+        return now
+    _, rows = ops.top_k(ops.cast(now.open[:, 0], "float32"), size)
+    few = keras.tree.map_structure(
+        lambda x: take_rows(x, rows) if len(x.shape) else x, (now, state)
+    )
+    rest = _until_closed(advance, *few, sizes[1:])
+    fields = zip(now, rest, strict=True)
+    return type(now)(
+        *(ops.scatter_update(a, rows[:, None], b) if len(a.shape) else b for a, b in fields)
+    )
+
+
 class _Path(NamedTuple):
     position: Tensor
+    rows: Tensor  # [B]: each sentence's place in the first batch
     last: Tensor  # [B, 1]
     tokens: Tensor  # [B, 1, L]
     log_probability: Tensor  # [B, 1]
@@ -63,47 +87,48 @@ class _Path(NamedTuple):
 
 
 def follow_one_path(
-    decoding: Decoding, rules: Rules, choose: Callable[[Tensor, Tensor], Tensor]
+    decoding: Decoding, rules: Rules, choose: Callable[[Tensor, Any], Tensor]
 ) -> tuple[Tensor, Tensor]:
-    """Return tokens [B, 1, L] and scores [B, 1]. `choose(log-probabilities, position)` picks each."""
+    """Return tokens [B, 1, L] and scores [B, 1]. `choose(log-probabilities, path)` picks each."""
 
     def advance(path: _Path, state: Any) -> tuple[_Path, Any]:
         logits, state = decoding.step(path.last, path.position, state)
         log_probabilities = rules.log_probabilities(logits)
-        token = ops.cast(choose(log_probabilities, path.position), "int32")
+        token = ops.cast(choose(log_probabilities, path), "int32")
         gain = gather(log_probabilities[:, 0], token)
-        position = path.position + 1
+        position, limits = path.position + 1, take_rows(rules.limits, path.rows)[:, None]
         return _Path(
             position,
+            path.rows,
             token,
             rules.written(path.tokens, path.position, ops.where(path.open, token, rules.pad_id)),
             path.log_probability + ops.where(path.open, gain, 0.0),
             ops.where(path.open, position, path.length),
-            path.open & ops.not_equal(token, rules.end_id) & (position < rules.limits[:, None]),
+            path.open & ops.not_equal(token, rules.end_id) & (position < limits),
         ), state
 
     zeros = ops.zeros_like(rules.limits)[:, None]
     blank = zeros[..., None] + ops.full((rules.length,), rules.pad_id, "int32")
     first = _Path(
-        _zero(),
+        *_start(rules),
         zeros + rules.start_id,
         blank,
         ops.cast(zeros, "float32"),
         zeros,
         rules.limits[:, None] > 0,
     )
-    path, _ = ops.while_loop(lambda path, _: ops.any(path.open), advance, (first, decoding.state))
+    path = _until_closed(advance, first, decoding.state, rules.fewer_rows)
     return path.tokens, path.log_probability / rules.penalty(ops.maximum(path.length, 1))
 
 
-def greedy(log_probabilities: Tensor, position: Tensor) -> Tensor:
+def greedy(log_probabilities: Tensor, path: _Path) -> Tensor:
     return ops.argmax(log_probabilities, axis=-1)
 
 
 def sampler(draws: Tensor, temperature: float, top_k: int | None) -> Callable[..., Tensor]:
     """Return a `choose` that samples, from one uniform draw [B, L] for each token."""
 
-    def choose(log_probabilities: Tensor, position: Tensor) -> Tensor:
+    def choose(log_probabilities: Tensor, path: _Path) -> Tensor:
         if top_k:
             best, _ = top_k_of_many(log_probabilities, min(top_k, log_probabilities.shape[-1]))
             log_probabilities = ops.where(
@@ -111,7 +136,8 @@ def sampler(draws: Tensor, temperature: float, top_k: int | None) -> Callable[..
             )
         probabilities = ops.softmax(log_probabilities / temperature)
         below = ops.cumsum(probabilities, axis=-1)
-        draw = ops.take(draws, position, axis=1)[:, None, None] * below[..., -1:]
+        draw = take_rows(ops.take(draws, path.position, axis=1), path.rows)[:, None, None]
+        draw = draw * below[..., -1:]
         return ops.argmax(ops.cast((below >= draw) & (probabilities > 0), "int32"), axis=-1)
 
     return choose
@@ -119,6 +145,7 @@ def sampler(draws: Tensor, temperature: float, top_k: int | None) -> Callable[..
 
 class _Beams(NamedTuple):
     position: Tensor
+    rows: Tensor  # [B]
     last: Tensor  # [B, K]
     live: Tensor  # [B, K, L]
     live_log_probabilities: Tensor  # [B, K], best first
@@ -129,9 +156,9 @@ class _Beams(NamedTuple):
 
 def beam_search(decoding: Decoding, rules: Rules, beams: int, n_best: int) -> tuple[Tensor, Tensor]:
     """Return the best tokens [B, n_best, L] and their scores; a missing one scores `IMPOSSIBLE`."""
-    limits, places = rules.limits[:, None], beams if rules.stop_early else n_best
+    places = beams if rules.stop_early else n_best
 
-    def can_improve(length: Tensor, live: Tensor, finished: Tensor) -> Tensor:
+    def can_improve(length: Tensor, limits: Tensor, live: Tensor, finished: Tensor) -> Tensor:
         # A log-probability only falls, so no live beam can beat its own under the kindest penalty.
         kindest = ops.maximum(rules.penalty(limits), rules.penalty(length + 1))
         # transformers assumes that more tokens never help, which also keeps repetition from winning.
@@ -141,6 +168,7 @@ def beam_search(decoding: Decoding, rules: Rules, beams: int, n_best: int) -> tu
     def advance(now: _Beams, state: Any) -> tuple[_Beams, Any]:
         logits, state = decoding.step(now.last, now.position, state)
         size, length = logits.shape[-1], now.position + 1
+        limits = take_rows(rules.limits, now.rows)[:, None]
         totals = now.live_log_probabilities[..., None] + rules.log_probabilities(logits)
         # At most K of the best 2K continuations end the sentence, so K are left to go on.
         totals, flat = top_k_of_many(ops.reshape(totals, (-1, beams * size)), 2 * beams)
@@ -154,9 +182,10 @@ def beam_search(decoding: Decoding, rules: Rules, beams: int, n_best: int) -> tu
         finished = gather(ops.concatenate([now.finished, candidates], axis=1), best)
 
         totals, best = ops.top_k(ops.where(ends, IMPOSSIBLE, totals), beams)
-        still_open = now.open & can_improve(length, totals, scores)
+        still_open = now.open & can_improve(length, limits, totals, scores)
         following = _Beams(
             length,
+            now.rows,
             gather(token, best),
             gather(candidates, best),
             totals,
@@ -167,21 +196,21 @@ def beam_search(decoding: Decoding, rules: Rules, beams: int, n_best: int) -> tu
         return following, decoding.reorder(state, gather(parents, best))
 
     def filled(value: Any, dtype: str, *shape: int) -> Tensor:
-        return ops.full((ops.shape(limits)[0], *shape), value, dtype)
+        return ops.full((ops.shape(rules.limits)[0], *shape), value, dtype)
 
     first = _Beams(
-        _zero(),
+        *_start(rules),
         filled(rules.start_id, "int32", beams),
         filled(rules.pad_id, "int32", beams, rules.length),
         # All beams start alike, so only one may be continued.
         ops.where(ops.arange(beams) > 0, IMPOSSIBLE, filled(0, "float32", beams)),
         filled(rules.pad_id, "int32", places, rules.length),
         filled(IMPOSSIBLE, "float32", places),
-        limits > 0,
+        rules.limits[:, None] > 0,
     )
-    last, _ = ops.while_loop(lambda now, _: ops.any(now.open), advance, (first, decoding.state))
+    last = _until_closed(advance, first, decoding.state, rules.fewer_rows)
     return last.finished[:, :n_best], last.finished_scores[:, :n_best]
 
 
-def _zero() -> Tensor:
-    return ops.convert_to_tensor(0, "int32")
+def _start(rules: Rules) -> tuple[Tensor, Tensor]:
+    return ops.convert_to_tensor(0, "int32"), ops.arange(ops.shape(rules.limits)[0], dtype="int32")

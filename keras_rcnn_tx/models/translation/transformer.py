@@ -205,22 +205,26 @@ class Transformer(Translator):
         places, lanes = ops.arange(beams * length, dtype="int32"), ops.arange(beams, dtype="int32")
 
         def step(tokens: Tensor, position: Tensor, state: Any) -> tuple[Tensor, Any]:
-            rooms, ancestors = state
+            ancestors, rooms, remembered, is_text = state
             ancestors = ancestors | ops.equal(places, position * beams + lanes[:, None])
             x = self._embed(self.target_embedding, ops.reshape(tokens, (-1, 1)), position)
-            x, bias = ops.reshape(x, (batch, beams, x.shape[-1])), None
+            x, bias = ops.reshape(x, (-1, beams, x.shape[-1])), None
             if self.decoder.relative_bias:
                 bias = self.decoder.relative_bias(ops.reshape(position, (1,)), places // beams)
             shared = {"memory_mask": is_text, "attention_mask": ancestors, "bias": bias}
             shared["token_positions"], written = ops.zeros_like(lanes) + position, []
+            # The cache stands in for the memory, so a block's second argument goes unread.
             for block, cache in zip(blocks, zip(rooms, remembered, strict=True), strict=True):
-                x, (room, _) = block(x, memory, cache=cache, cache_index=position * beams, **shared)
+                x, (room, _) = block(x, x, cache=cache, cache_index=position * beams, **shared)
                 written.append(room)
-            return self.embedding(self.decoder.norm(x), reverse=True), (tuple(written), ancestors)
+            logits = self.embedding(self.decoder.norm(x), reverse=True)
+            return logits, (ancestors, tuple(written), remembered, is_text)
 
         nobody = ops.zeros((batch, beams, beams * length), "bool")
         return Decoding(
-            (rooms, nobody), step, lambda state, parents: (state[0], gather(state[1], parents))
+            (nobody, rooms, remembered, is_text),
+            step,
+            lambda state, parents: (gather(state[0], parents), *state[1:]),
         )
 
     def attention_maps(self, source: Any, target: Any) -> dict[str, Any]:
