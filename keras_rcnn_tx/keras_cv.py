@@ -77,8 +77,8 @@ class Augmented(keras.utils.PyDataset):
         images, targets = self.batches[index]
         # KerasCV carries only a class with each box, so its lowest bit says "ignore".
         marked = np.where(targets["labels"] >= 0, 2 * targets["labels"] + targets["ignore"], -1)
-        boxes = to_keras_cv({"boxes": targets["boxes"], "labels": marked})
-        batch = {"images": images.clip(0), "bounding_boxes": boxes}
+        given = to_keras_cv({"boxes": targets["boxes"], "labels": marked})
+        batch = {"images": images.clip(0), "bounding_boxes": given}
         for layer in self.layers:
             batch = layer(batch)
         images, targets = from_keras_cv(batch)

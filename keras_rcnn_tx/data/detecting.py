@@ -5,6 +5,7 @@ It needs no Keras, so an export takes it along.
 
 import collections
 import itertools
+import operator
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -67,8 +68,20 @@ def picture_of(source: Source, pixels: Any) -> Any:
 
 def each_image(images: Any) -> Iterator[Source]:
     """Return the images of a collection, or a single image as a collection of one."""
-    is_one = not isinstance(images, Iterable) or isinstance(images, str)
-    return iter([images] if is_one or getattr(images, "ndim", 4) < 4 else images)
+    return iter([images] if _is_one(images) else images)
+
+
+def image_count(images: Any) -> int:
+    """Return how many `images` there are, or 0 for a stream that cannot tell."""
+    return 1 if _is_one(images) else operator.length_hint(images)
+
+
+def _is_one(images: Any) -> bool:
+    return (
+        not isinstance(images, Iterable)
+        or isinstance(images, str)
+        or getattr(images, "ndim", 4) < 4
+    )
 
 
 def prepared(

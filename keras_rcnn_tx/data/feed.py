@@ -37,6 +37,7 @@ class Feed(keras.utils.PyDataset):
         self.replicas = backend.replicas()
         self.rank, self.processes = backend.process()
         self.uniform = batches.uniform
+        self.is_shuffled = getattr(batches, "training", True)
         self._thread = ThreadPoolExecutor(1)
         self._next: dict[int, Future[Any]] = {}
         if self.processes > 1 and isinstance(batches, Batches):
@@ -48,7 +49,7 @@ class Feed(keras.utils.PyDataset):
         return self.batches.num_batches
 
     def __len__(self) -> int:
-        return len(self.batches)  # type: ignore[arg-type]
+        return len(self.batches)
 
     def __getitem__(self, index: int) -> Any:
         batch = self._next.get(index) or self._thread.submit(self._made, index)

@@ -5,12 +5,13 @@ So a seed also gives the same weights on every backend.
 
 import random
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from keras_rcnn_tx.backend import Shape
 
-Initializer = Callable[..., np.ndarray]
+Initializer = Callable[..., Any]
 
 
 def normal(stddev: float) -> Initializer:
@@ -22,7 +23,7 @@ def glorot_uniform() -> Initializer:
     """For a matrix: uniform within ±√(6 / (rows + columns))."""
     rng = np.random.default_rng(random.getrandbits(64))
 
-    def draw(shape: Shape, dtype: str | None = None) -> np.ndarray:
+    def draw(shape: Shape, dtype: str | None = None) -> Any:
         return (rng.random(shape, "float32") - 0.5) * np.float32(2 * (6 / sum(shape)) ** 0.5)
 
     return draw

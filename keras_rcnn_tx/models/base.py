@@ -12,19 +12,11 @@ from keras import ops
 
 from keras_rcnn_tx import backend
 from keras_rcnn_tx.backend import Tensor
-from keras_rcnn_tx.data.batches import Batches, Steps
-from keras_rcnn_tx.data.feed import ArrayBatches, Feed
 from keras_rcnn_tx.errors import InputError, listing
-from keras_rcnn_tx.models import exporting
+from keras_rcnn_tx.models import exporting, fitting
 from keras_rcnn_tx.serialization import Configurable
 
 FORMAT_VERSION = 1
-#: Of several processes, only the first runs these.
-WRITING_CALLBACKS = (
-    keras.callbacks.CSVLogger,
-    keras.callbacks.ModelCheckpoint,
-    keras.callbacks.TensorBoard,
-)
 
 
 @contextlib.contextmanager
@@ -157,74 +149,29 @@ class TaskModel(Configurable, keras.Model):
 
     def fit(self, *args: Any, **kwargs: Any) -> Any:
         """`keras.Model.fit`, for `model.batches`, arrays, `tf.data` or a torch loader."""
-        given = _by_name(super().fit, args, kwargs)
-        if given.get("class_weight") is not None:
-            raise ValueError("class_weight is not supported. Weigh examples with sample_weight.")
-        if (held_out := given.get("validation_data")) is not None:
-            parts = held_out if isinstance(held_out, tuple | list) else [held_out]
-            size = given.get("validation_batch_size") or given.get("batch_size")
-            names = ("x", "y", "sample_weight")
-            with self._its_devices():
-                fed = self._fed(dict(zip(names, parts, strict=False), batch_size=size), False)
-            given["validation_data"] = held_out if "y" in fed else fed["x"]
-        if isinstance(callbacks := given.get("callbacks"), list | tuple):
-            if backend.process()[0]:
-                callbacks = [c for c in callbacks if not isinstance(c, WRITING_CALLBACKS)]
-            # A score must be in the logs before a checkpoint or an early stop looks for it.
-            given["callbacks"] = sorted(callbacks, key=lambda c: not hasattr(c, "scores"))
-        with self._its_devices():
-            given = self._fed(given, given.get("shuffle", True))
-            if isinstance(given["x"], Feed) or ("y" not in given and backend.NAME == "tensorflow"):
-                given["shuffle"] = False  # Batches shuffle themselves.
-            return super().fit(**given)
+        with fitting.devices_of(self):
+            return super().fit(**fitting.for_fit(self, _by_name(super().fit, args, kwargs)))
 
     def evaluate(self, *args: Any, **kwargs: Any) -> Any:
         """`keras.Model.evaluate`: the losses. For AP or BLEU see `keras_rcnn_tx.evaluation`."""
         given = _by_name(super().evaluate, args, kwargs)
-        with self._its_devices():
+        with fitting.devices_of(self):
             is_ready = given.get("_use_cached_eval_dataset")
-            return super().evaluate(**(given if is_ready else self._fed(given, False)))
+            return super().evaluate(**(given if is_ready else fitting.fed(self, given)))
 
     def predict(self, x: Any, *args: Any, **kwargs: Any) -> Any:
         """`keras.Model.predict`, on checked inputs."""
-        if _is_arrays(x):
+        if fitting.is_arrays(x):
             self.check_batch(keras.tree.map_structure(backend.to_numpy, x), None)
         else:
             x = backend.any_shape_dataset(x)
         return super().predict(x, *args, **kwargs)
 
-    def _its_devices(self) -> Any:
-        """Return the scope of the TensorFlow strategy that this model was made under, if any."""
-        strategy = getattr(self, "distribute_strategy", None)
-        shared = strategy and strategy.num_replicas_in_sync > backend.replicas()
-        return strategy.scope() if strategy and shared else contextlib.nullcontext()
-
-    def _fed(self, given: dict[str, Any], shuffle: bool) -> dict[str, Any]:
-        """Check arrays whole, and a stream by its first batch. Return arguments for Keras."""
-        given = {name: value for name, value in given.items() if value is not None}
-        x = given.get("x")
-        if "y" in given:
-            self.check_batch(*keras.tree.map_structure(backend.to_numpy, (x, given["y"])))
-            if backend.replicas() == 1:
-                return given
-            if given.get("validation_split"):
-                raise InputError("On several devices, pass validation_data, not validation_split.")
-            arrays = tuple(given.pop(name) for name in ("x", "y", "sample_weight") if name in given)
-            x = ArrayBatches(arrays, given.pop("batch_size", 32), shuffle)
-        elif x is None or _is_arrays(x) or hasattr(x, "samples") or hasattr(x, "sources"):
-            raise InputError(
-                "Training needs batches of inputs with their targets. Pass model.batches(data, "
-                "training=True), or arrays as x and y."
-            )
-        elif not isinstance(x, Iterator):  # A look at a generator would use up its first batch.
-            first = keras.tree.map_structure(backend.to_numpy, next(iter(x)))
-            self.check_batch(*keras.utils.unpack_x_y_sample_weight(first)[:2])
-        if isinstance(x, Batches | Steps):
-            x = Feed(x, self.blank_targets)
-        return {**given, "x": backend.any_shape_dataset(x)}
-
     def export(self, filepath: Any, format: str | None = None, **options: Any) -> None:
-        """Write ONNX or a SavedModel, with a script that runs it. See `exporting.export`."""
+        """Write NAME.onnx or a SavedModel's folder in float32, with a script that runs it.
+
+        A translator takes the `options` `beam_size` and `prefix`.
+        """
         exporting.export(self, filepath, format, **options)
 
     def export_plan(self, **options: Any) -> exporting.Plan:
@@ -319,10 +266,6 @@ def with_total_loss(logs: dict[str, Any]) -> dict[str, Any]:
 
 def _by_name(method: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
     return dict(**inspect.signature(method).bind(*args).arguments, **kwargs)
-
-
-def _is_arrays(x: Any) -> bool:
-    return isinstance(x, dict | list | tuple) or hasattr(x, "shape")
 
 
 def _with_targets(data: Any) -> dict[str, Any]:

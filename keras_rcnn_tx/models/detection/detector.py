@@ -4,7 +4,7 @@ Shapes: B images, M true boxes. Boxes are xyxy pixels.
 """
 
 import collections
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,7 @@ from keras_rcnn_tx.data import (
     Tiling,
 )
 from keras_rcnn_tx.data.conventions import FILLER, check_images, check_targets
-from keras_rcnn_tx.data.detecting import ANSWERS, Pipeline, Source, answered
+from keras_rcnn_tx.data.detecting import ANSWERS, Pipeline, Source, answered, image_count
 from keras_rcnn_tx.data.images import round_up
 from keras_rcnn_tx.errors import InputError, listing
 from keras_rcnn_tx.layers import DetectionFilter, Linear
@@ -198,17 +198,10 @@ class Detector(TaskModel):
         """
         floor = self.min_score if min_score is None else min_score
         # A batch reads the weights once for all its images, which pays on a CPU if they are small.
-        is_many = (
-            isinstance(images, Sized)
-            and getattr(images, "ndim", 4) == 4
-            and not isinstance(images, str)
-            and len(images) >= 8 * CPU_BATCH
+        is_small = self.image_size[0] <= SMALL_SIDE and not (
+            self.tiling or hasattr(self, "proposer")
         )
-        if (
-            is_many
-            and not (backend.gpu() or self.tiling or hasattr(self, "proposer"))
-            and self.image_size[0] <= SMALL_SIDE
-        ):
+        if is_small and not backend.gpu() and image_count(images) >= 8 * CPU_BATCH:
             batch_size = batch_size or CPU_BATCH
         return self.pipeline(batch_size).stream(images, floor, yield_errors)
 
@@ -233,7 +226,8 @@ class Detector(TaskModel):
         return answered(run, examples, self.resize.canvas, self.pipeline().batch_size)
 
     def export_plan(self) -> exporting.Plan:  # type: ignore[override]
-        pipeline, shapes = self.pipeline(), {"images": (None, None, None, 3)}
+        pipeline = self.pipeline()
+        shapes: dict[str, Any] = {"images": (None, None, None, 3)}
         if pipeline.proposer:
             shapes["proposals"] = (None, None, 4)
 

@@ -55,7 +55,8 @@ def standalone(script: ModuleType, constants: Mapping[str, Any]) -> str:
 
 def _reachable(roots: list[tuple[str, str]], methods: set[str]) -> tuple[set[str], Any]:
     """Return the imports and the definitions that `roots` need, each after those that it uses."""
-    imports, seen, found = set(), set(), {}
+    imports, seen = set(), set()
+    found: dict[str, Definition] = {}
 
     def visit(module: str, name: str) -> None:
         if (module, name) in seen:

@@ -66,10 +66,10 @@ def _until_closed(advance: Callable[..., Any], now: Any, state: Any, sizes: Sequ
     if not sizes:
         return now
     _, rows = ops.top_k(ops.cast(now.open[:, 0], "float32"), size)
-    few = keras.tree.map_structure(
+    few, state = keras.tree.map_structure(
         lambda x: take_rows(x, rows) if len(x.shape) else x, (now, state)
     )
-    rest = _until_closed(advance, *few, sizes[1:])
+    rest = _until_closed(advance, few, state, sizes[1:])
     fields = zip(now, rest, strict=True)
     return type(now)(
         *(ops.scatter_update(a, rows[:, None], b) if len(a.shape) else b for a, b in fields)
