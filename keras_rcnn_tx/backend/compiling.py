@@ -43,7 +43,8 @@ def fuse(function: Callable[..., Any], static: Sequence[str] = ()) -> Callable[.
 @contextlib.contextmanager
 def fused_updates(optimizer: keras.optimizers.Optimizer) -> Iterator[None]:
     """Make the optimizer's update an XLA island: one pass over each weight in place of a dozen."""
-    if NAME != "tensorflow" or tf.executing_eagerly():
+    # Replicas are threads, and the first of them has done it for all.
+    if NAME != "tensorflow" or tf.executing_eagerly() or "apply" in vars(optimizer):
         yield
         return
     plain = optimizer.apply

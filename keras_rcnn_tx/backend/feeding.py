@@ -19,9 +19,19 @@ def any_shape_dataset(batches: Iterable[Any]) -> Any:
 
     Only TensorFlow needs it: Keras fixes the signature there from the first two batches.
     """
-    if NAME != "tensorflow" or isinstance(batches, tf.data.Dataset):
+    if NAME != "tensorflow" or isinstance(batches, tf.distribute.DistributedDataset):
         return batches
+    dataset = batches if isinstance(batches, tf.data.Dataset) else _from_batches(batches)
 
+    def number(x: Any) -> Any:
+        return tf.cast(x, "int32") if x.dtype == "bool" else x
+
+    # Under a strategy Keras averages the first batch over the replicas, which booleans cannot be.
+    shared = tf.distribute.has_strategy()
+    return dataset.map(lambda *batch: tf.nest.map_structure(number, batch)) if shared else dataset
+
+
+def _from_batches(batches: Iterable[Any]) -> Any:
     def arrays(batch: Any) -> Any:
         return keras.tree.map_structure(to_numpy, keras.tree.lists_to_tuples(batch))
 

@@ -87,16 +87,18 @@ class ConvBlock(Layer):
         return keras.activations.get(self.activation)(outputs)
 
     def _convolve(self, inputs: Tensor, kernel: Tensor) -> Tensor:
-        kernel, padding = ops.cast(kernel, inputs.dtype), "same"
-        if self.strides > 1:
+        kernel, padding, strides = ops.cast(kernel, inputs.dtype), "same", self.strides
+        if strides > 1 and self.kernel_size == 1:
+            # oneDNN's backward pass of a narrow, strided 1×1 convolution writes out of bounds.
+            inputs, strides = inputs[:, ::strides, ::strides], 1
+        elif strides > 1:
             # "same" pads one side only at stride 2, and which side depends on the size.
             reach, padding = self.kernel_size // 2, "valid"
-            if reach:
-                inputs = ops.pad(inputs, [(0, 0), (reach, reach), (reach, reach), (0, 0)])
+            inputs = ops.pad(inputs, [(0, 0), (reach, reach), (reach, reach), (0, 0)])
         if self.depthwise:
             kernel = ops.transpose(kernel, (0, 1, 3, 2))
-            return ops.depthwise_conv(inputs, kernel, self.strides, padding, "channels_last")
-        return ops.conv(inputs, kernel, self.strides, padding, "channels_last")
+            return ops.depthwise_conv(inputs, kernel, strides, padding, "channels_last")
+        return ops.conv(inputs, kernel, strides, padding, "channels_last")
 
     def compute_output_shape(self, inputs_shape: Shape) -> Shape:
         batch, *sides, _ = inputs_shape

@@ -10,7 +10,7 @@ from keras_rcnn_tx.data.tokenizer import suggested_size
 from keras_rcnn_tx.training.budget import Budget
 
 #: Width, encoder layers and decoder layers, smallest first.
-SIZES = ((128, 3, 2), (128, 3, 3), (160, 3, 3), (192, 3, 3), (256, 3, 3), (384, 4, 4), (512, 6, 6))
+SIZES = ((128, 3, 3), (160, 3, 3), (192, 3, 3), (256, 3, 3), (384, 4, 4), (512, 6, 6))
 #: A size is worth its time if it sees this many target tokens for each weight outside the embedding.
 TOKENS_A_WEIGHT = 2.5
 #: A corpus supports about this many such weights for each of its target tokens.

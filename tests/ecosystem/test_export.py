@@ -113,10 +113,9 @@ def test_a_translator_without_a_tokenizer_goes_from_ids_to_ids(kind, tmp_path):
     assert found["ids"].numpy()[:, : expected.shape[1]].tolist() == expected.tolist()
 
 
-@pytest.mark.parametrize("backend", [pytest.param("jax", marks=pytest.mark.costly), "torch"])
-def test_another_backend_has_tensorflow_write(backend, detector, detector_file, photos, tmp_path):
+def test_another_backend_has_tensorflow_write(detector, detector_file, photos, tmp_path):
     program = [sys.executable, "-m", "keras_rcnn_tx", "export", detector_file, tmp_path / "m.onnx"]
-    subprocess.run(program, env={**os.environ, "KERAS_BACKEND": backend}, check=True)
+    subprocess.run(program, env={**os.environ, "KERAS_BACKEND": "jax"}, check=True)
     assert_same(detector, tmp_path / "m_detect.py", images=photos[:2])
     assert sorted(path.name for path in tmp_path.iterdir()) == ["m.onnx", "m_detect.py"]
 

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.keras_cv
 @pytest.mark.parametrize("rescales", [True, False])
 def test_a_backbone_gets_the_pixels_that_it_expects(rescales, scenes, tmp_path):
     trunk = keras_cv.models.ResNetBackbone(
-        stackwise_filters=[8, 8, 16],
+        stackwise_filters=[64, 8, 16],
         stackwise_blocks=[1, 1, 1],
         stackwise_strides=[1, 2, 2],
         include_rescaling=rescales,

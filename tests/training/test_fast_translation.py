@@ -27,7 +27,8 @@ def test_packing_keeps_every_pair_together_and_once(translator, sentences):
     encode = translator.tokenizer.encode
     assert sorted(found) == sorted((tuple(encode(a)), tuple(encode(b))) for a, b in pairs)
     assert len(batches.buckets) == 2
-    assert (batches[0][1] > 0).mean() > 0.8
+    # A row is closed only for a sentence that does not fit, so most hold two or more.
+    assert sum(len(y) for _, y in batches) < len(pairs) / 2
 
 
 @pytest.mark.parametrize("relative", [False, True])

@@ -5,6 +5,7 @@ So an export resizes, tiles and splits sentences with the very code that the mod
 
 import ast
 import dataclasses
+import functools
 import importlib
 import inspect
 import re
@@ -62,8 +63,8 @@ def _reachable(roots: list[tuple[str, str]], methods: set[str]) -> tuple[set[str
         if (module, name) in seen:
             return
         seen.add((module, name))
-        lines = inspect.getsource(importlib.import_module(module)).splitlines(keepends=True)
-        for node in ast.parse("".join(lines)).body:
+        lines, statements = _parsed(module)
+        for node in statements:
             if isinstance(node, ast.Import | ast.ImportFrom):
                 origin = getattr(node, "module", "")
                 for alias in (a for a in node.names if (a.asname or a.name) == name):
@@ -84,6 +85,12 @@ def _reachable(roots: list[tuple[str, str]], methods: set[str]) -> tuple[set[str
     for root in roots:
         visit(*root)
     return imports, found
+
+
+@functools.cache
+def _parsed(module: str) -> tuple[list[str], list[ast.stmt]]:
+    source = inspect.getsource(importlib.import_module(module))
+    return source.splitlines(keepends=True), ast.parse(source).body
 
 
 def _defined(node: Any) -> list[str]:
