@@ -109,6 +109,15 @@ def test_a_command_uses_both_devices_and_writes_one_model(tmp_path):
     assert len(keras.saving.load_model(tmp_path / "m.keras").translate(["We see a star."])) == 1
 
 
+@pytest.mark.costly
+def test_a_command_that_accumulates_trains_on_as_many_devices_as_it_can(tmp_path):
+    write(tmp_path, {"pairs.tsv": "".join(f"{a}\t{b}\n" for a, b in write_sentences(15))})
+    arguments = ["train-translator", tmp_path / "pairs.tsv", "--out", tmp_path / "m.keras"]
+    printed = on_two_devices(tmp_path, *arguments, "--steps", 2, "--accumulate", 2)
+    assert ("2 devices on" in printed) == (BACKEND != "tensorflow")
+    assert (tmp_path / "m.keras").exists()
+
+
 def test_processes_get_each_row_once_and_blank_rows_for_the_rest(monkeypatch):
     monkeypatch.setattr(krt.backend, "replicas", lambda: 3)
     seen = []

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from keras_rcnn_tx import devices, evaluation, plots, training
-from keras_rcnn_tx.cli.models import model_to_train, open_model
+from keras_rcnn_tx import evaluation, plots, training
+from keras_rcnn_tx.cli.models import model_to_train, on_all_devices, open_model
 from keras_rcnn_tx.cli.output import json_list, print_json, print_table, say_problems
 from keras_rcnn_tx.console import printable, say, tracked
 from keras_rcnn_tx.data import Augmentation, load_detection, write_detections
@@ -56,7 +56,7 @@ def inspect(args: Namespace) -> None:
     print(f"\n{len(data.problems)} problems", *map(printable, data.problems), sep="\n  ")
 
 
-@devices.all_devices()
+@on_all_devices
 def train(args: Namespace) -> None:
     """Train a detector on labelled images."""
     budget = training.Budget(args.minutes, args.epochs, args.steps, args.started)

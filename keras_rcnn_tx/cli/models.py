@@ -1,12 +1,16 @@
-"""Opening the MODEL of a command."""
+"""The model of a command, and the devices that it trains on."""
 
+import functools
 from argparse import Namespace
+from collections.abc import Callable
 from typing import Any
 
 from keras_rcnn_tx import backend, devices, pretrained
 from keras_rcnn_tx.data import Tiling
 from keras_rcnn_tx.errors import InputError
 from keras_rcnn_tx.models import Detector, RegionDetector
+from keras_rcnn_tx.training.papers import RECIPES
+from keras_rcnn_tx.training.translation import PAPER_RUNS
 
 
 def _of_kind(source: str, kind: type) -> Any:
@@ -40,3 +44,18 @@ def open_model(args: Namespace, kind: type = object) -> Any:
         side = max(model.image_size[0], 64)
         model.tiling = (model.tiling or Tiling(side, side // 4)) if tile else None
     return model
+
+
+def on_all_devices(train: Callable[[Namespace], None]) -> Callable[[Namespace], None]:
+    """Run a training command on every device, unless TensorFlow would have to accumulate there."""
+
+    @functools.wraps(train)
+    def run(args: Namespace) -> None:
+        is_recipe = args.preset in (*RECIPES, *PAPER_RUNS)
+        accumulates = args.accumulate > 1 if args.accumulate else is_recipe
+        if accumulates and backend.NAME == "tensorflow":
+            return train(args)
+        with devices.all_devices():
+            train(args)
+
+    return run

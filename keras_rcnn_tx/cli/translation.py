@@ -6,8 +6,8 @@ from argparse import Namespace
 from collections.abc import Iterable
 from typing import Any
 
-from keras_rcnn_tx import devices, evaluation, training
-from keras_rcnn_tx.cli.models import model_to_train, open_model
+from keras_rcnn_tx import evaluation, training
+from keras_rcnn_tx.cli.models import model_to_train, on_all_devices, open_model
 from keras_rcnn_tx.cli.output import print_json
 from keras_rcnn_tx.console import tracked
 from keras_rcnn_tx.data import ParallelText, load_parallel
@@ -17,7 +17,7 @@ from keras_rcnn_tx.errors import InputError
 from keras_rcnn_tx.models import Translator
 
 
-@devices.all_devices()
+@on_all_devices
 def train(args: Namespace) -> None:
     """Train a translator on pairs of sentences."""
     budget = training.Budget(args.minutes, args.epochs, args.steps, args.started)

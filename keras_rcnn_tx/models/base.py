@@ -143,6 +143,12 @@ class TaskModel(Configurable, keras.Model):
                 "models for every shape and loop count. Leave it at 'auto'."
             )
         super().compile(optimizer, **kwargs)
+        inner = getattr(self.optimizer, "inner_optimizer", self.optimizer)
+        if getattr(inner, "gradient_accumulation_steps", None) and backend.gradient_share() < 1:
+            raise InputError(
+                "Keras cannot accumulate gradients under tf.distribute. Use a larger batch, one "
+                "device, or another backend."
+            )
         if getattr(self, "ddp_model", None):  # It would wait for weights that are frozen by now.
             object.__setattr__(self, "ddp_model", None)
         self.forget_compiled_functions()
