@@ -3,12 +3,15 @@
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import keras
 
 from keras_rcnn_tx.backend.compiling import ISLANDS
+from keras_rcnn_tx.errors import InputError
 
 ONNX_OPSET = 18
+ONNX_PASSES = ("optimize_transpose", "fold_constants", "remove_identity")
 
 
 def write_graph(
@@ -28,9 +31,19 @@ def write_graph(
             ISLANDS.reset(token)
 
     if path.suffix.lower() == ".onnx":
+        import onnx
         import tf2onnx
 
-        tf2onnx.convert.from_function(serve, signature, ONNX_OPSET, output_path=str(path))
+        # Its other passes are slow, two of them break attention's reshapes, and runtimes do their work.
+        passes = {name: tf2onnx.optimizer._optimizers[name] for name in ONNX_PASSES}
+        with mock.patch.dict(tf2onnx.optimizer._optimizers, passes, clear=True):
+            tf2onnx.convert.from_function(serve, signature, ONNX_OPSET, output_path=str(path))
+        try:  # The converter only logs an op that it does not know.
+            onnx.checker.check_model(path)
+        except onnx.checker.ValidationError as error:
+            raise InputError(
+                f"ONNX cannot express this model: {str(error).splitlines()[0]}. Export a SavedModel."
+            ) from error
     else:
         holder = tf.Module()
         holder.serve, holder.weights = serve, [variable.value for variable in model.variables]

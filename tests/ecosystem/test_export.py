@@ -76,8 +76,9 @@ def test_tiles_travel_with_the_export(detector_file, photos, tmp_path):
     assert_same(model, tmp_path / "m_detect.py", images=photos[-1:], min_score=0.3)
 
 
-@pytest.mark.costly
-@pytest.mark.parametrize("kind", ["FastRCNN", "RCNN", "DETR"])
+@pytest.mark.parametrize(
+    "kind", ["DETR", *(pytest.param(k, marks=pytest.mark.costly) for k in ("FastRCNN", "RCNN"))]
+)
 def test_the_other_detectors_find_the_same(kind, photos, tmp_path):
     model = small_detr() if kind == "DETR" else small_forerunner(getattr(krt.models, kind))
     randomize(model.head if kind == "DETR" else model.box_head, scale=0.03)
@@ -109,7 +110,8 @@ def test_a_translator_without_a_tokenizer_goes_from_ids_to_ids(kind, tmp_path):
     randomize(model)
     model.export(tmp_path / "m", beam_size=2)
     source = np.array([[5, 6, 7, 2], [8, 2, 0, 0]], "int32")
-    found, expected = tf.saved_model.load(tmp_path / "m").serve(source), model.generate(source, 2)
+    saved = tf.saved_model.load(tmp_path / "m")
+    found, expected = saved.serve(source), model.generate(source, 2)
     assert found["ids"].numpy()[:, : expected.shape[1]].tolist() == expected.tolist()
 
 
@@ -133,3 +135,22 @@ def test_an_export_replaces_only_an_earlier_one(detector, translator, tmp_path):
             notes.write("x")
     assert (tmp_path / "t/notes.txt").read_text() == "xx"
     assert (tmp_path / "m_detect.py").read_text() == "mine"
+
+
+@pytest.mark.costly
+def test_a_graph_that_onnx_cannot_express_is_refused(tmp_path):
+    model = small_forerunner(
+        krt.models.FastRCNN, branches={"g": keras.layers.Lambda(keras.ops.erfinv, lambda s: s)}
+    )
+    with pytest.raises(krt.InputError, match="Erfinv"):
+        model.export(tmp_path / "m.onnx")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.costly
+def test_an_application_backbone_exports(photos, tmp_path):
+    trunk = keras.applications.VGG16(include_top=False, weights=None)
+    model = krt.models.FastRCNN(["a"], trunk, image_size=32, max_detections=2, seed=0)
+    model.export(tmp_path / "m.onnx")
+    boxes = [[0, 0, 30, 30], [40, 10, 60, 50]]
+    assert_same(model, tmp_path / "m_detect.py", images=photos[:2], proposals=[boxes] * 2)

@@ -77,7 +77,7 @@ def test_box_formats_and_drawing_take_our_output(scenes):
 
 def test_a_keras_hub_classifier_is_a_backbone_with_its_own_scaling(tmp_path):
     trunk = keras_hub.models.ResNetBackbone(
-        [8], [7], [8, 8, 16], [1, 1, 1], [1, 2, 2], "basic_block"
+        [64], [7], [64, 8, 16], [1, 1, 1], [1, 2, 2], "basic_block"
     )
     converter = keras_hub.layers.ResNetImageConverter(scale=[0.01, 0.02, 0.03], offset=[-1, -2, 0])
     preprocessor = keras_hub.models.ResNetImageClassifierPreprocessor(converter)

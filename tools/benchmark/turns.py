@@ -66,10 +66,12 @@ def fastest_form(job, args, forms):
         return forms[0]
     with process() as call:
         call("turns.set_up", job, *args)
-        warm = call("turns.seconds", forms[0]) > 5  # A long job warms up within its first second.
-        return min(
-            forms, key=lambda f: min(call("turns.seconds", f) for _ in range(1 if warm else 3))
-        )
+        first = call("turns.seconds", forms[0])
+        if first > 5:  # A long job warms up within its first second.
+            times = [first, *(call("turns.seconds", form) for form in forms[1:])]
+        else:
+            times = [min(call("turns.seconds", form) for _ in range(2)) for form in forms]
+        return forms[times.index(min(times))]
 
 
 class Rival:

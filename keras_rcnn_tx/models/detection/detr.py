@@ -65,7 +65,8 @@ class QueryHead(Layer):
     def call(self, memory: Tensor, positions: Tensor, inside: Tensor, size: Tensor) -> Any:
         logits, boxes = self.predictions(memory, positions, inside)
         scores = ops.softmax(logits)[..., :-1]
-        likeliest = ops.one_hot(ops.argmax(scores, axis=-1), self.num_classes, dtype="float32") > 0
+        best = ops.top_k(scores, 1)[1][..., 0]  # Keras's argmax has no form in ONNX.
+        likeliest = ops.one_hot(best, self.num_classes, dtype="float32") > 0
         return (boxes * box_limits(size))[:, :, None], ops.where(likeliest, scores, -1.0)
 
     def compute_mask(self, memory: Tensor, previous_mask: Tensor | None) -> None:
