@@ -32,12 +32,12 @@ def write_graph(
 
     if path.suffix.lower() == ".onnx":
         import onnx
-        import tf2onnx
+        from tf2onnx import convert, optimizer
 
         # Its other passes are slow, two of them break attention's reshapes, and runtimes do their work.
-        passes = {name: tf2onnx.optimizer._optimizers[name] for name in ONNX_PASSES}
-        with mock.patch.dict(tf2onnx.optimizer._optimizers, passes, clear=True):
-            tf2onnx.convert.from_function(serve, signature, ONNX_OPSET, output_path=str(path))
+        passes = {name: optimizer._optimizers[name] for name in ONNX_PASSES}
+        with mock.patch.dict(optimizer._optimizers, passes, clear=True):
+            convert.from_function(serve, signature, ONNX_OPSET, output_path=str(path))
         try:  # The converter only logs an op that it does not know.
             onnx.checker.check_model(path)
         except onnx.checker.ValidationError as error:
