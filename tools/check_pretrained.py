@@ -44,10 +44,12 @@ def check_detr(folder):
             )
         return krt.evaluation.score_detections(found, data)["ap"]
 
-    ours = krt.evaluation.evaluate_detector(krt.pretrained.load(DETR), data)["ap"]
-    print(
-        f"DETR on {len(data)} images: AP {ours:.4f}, transformers {kept(folder / 'detr.json', their_ap):.4f}"
-    )
+    theirs = kept(folder / "detr.json", their_ap)
+    for precision in dict.fromkeys(("float32", krt.devices.fastest_precision())):
+        ours = krt.evaluation.evaluate_detector(krt.pretrained.load(DETR, precision), data)["ap"]
+        print(
+            f"DETR on {len(data)} images in {precision}: AP {ours:.4f}, transformers {theirs:.4f}"
+        )
 
 
 def long_sentences(captions):
