@@ -1,12 +1,15 @@
 """Time to accuracy: our commands with default settings, against a peer that has twice as long."""
 
+import contextlib
 import os
 import subprocess
 import sys
+import tempfile
 import time
 from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
+from unittest import mock
 
 import keras_rcnn_tx as krt
 from tools.benchmark.turns import kept, process
@@ -32,6 +35,12 @@ def command(backend, *arguments, **options):
     began, program = time.monotonic(), [sys.executable, "-m", "keras_rcnn_tx", *map(str, arguments)]
     subprocess.run(program, env={**os.environ, "KERAS_BACKEND": backend}, check=True, **options)
     return time.monotonic() - began
+
+
+@contextlib.contextmanager
+def empty_compile_cache():
+    with tempfile.TemporaryDirectory() as home, mock.patch.dict(os.environ, KERAS_HOME=home):
+        yield
 
 
 def average_precision(found, data):
@@ -82,7 +91,8 @@ def our_score(name, folder, minutes, backend):
         job = ("ours.test_bleu", out, corpus_files(name, "test_2016_flickr"))
 
     def run():
-        seconds = command(backend, *arguments, "--minutes", minutes, "--out", out)
+        with empty_compile_cache():
+            seconds = command(backend, *arguments, "--minutes", minutes, "--out", out)
         with process(backend) as call:
             return call(*job), seconds
 

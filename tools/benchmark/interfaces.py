@@ -3,9 +3,7 @@
 import os
 import subprocess
 import sys
-import tempfile
 import time
-from unittest import mock
 
 import keras
 import numpy as np
@@ -29,7 +27,7 @@ def report(folder, backends):
         "translate again": ("translate", translator),
     }
     for backend in backends:
-        with tempfile.TemporaryDirectory() as home, mock.patch.dict(os.environ, KERAS_HOME=home):
+        with accuracy.empty_compile_cache():
             environment = {**os.environ, "KERAS_BACKEND": backend}
             done = subprocess.run(
                 [sys.executable, "-c", IMPORT], env=environment, check=True, **quiet
