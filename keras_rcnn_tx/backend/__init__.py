@@ -1,12 +1,14 @@
 """Everything that is particular to one framework."""
 
-from keras_rcnn_tx.backend.compiling import fuse, fused_updates, inference_function
+from keras_rcnn_tx.backend.compiling import fuse, fused_updates, inference_function, while_loop
 from keras_rcnn_tx.backend.feeding import any_shape_dataset
 from keras_rcnn_tx.backend.framework import COMPILES, NAME, Shape, Tensor, gpu, to_numpy
 from keras_rcnn_tx.backend.kernels import (
     attention_is_fused,
     portable_weighted_rows,
     project,
+    skipping_pays,
+    stored,
     take_rows,
     top_k_of_many,
     weighted_rows,

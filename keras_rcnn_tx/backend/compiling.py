@@ -21,6 +21,8 @@ elif NAME == "tensorflow":
 elif NAME == "torch":
     import torch
 
+    from keras_rcnn_tx.backend.replaying import replayed
+
 
 #: Off while a graph is traced for export, whose runtime may have no XLA.
 ISLANDS = contextvars.ContextVar("islands", default=True)
@@ -38,6 +40,11 @@ def fuse(function: Callable[..., Any], static: Sequence[str] = ()) -> Callable[.
         island = tf.function(function, jit_compile=True, autograph=False)
         return lambda *args, **kwargs: (island if ISLANDS.get() else function)(*args, **kwargs)
     return function
+
+
+def while_loop(condition: Callable[..., Tensor], body: Callable[..., Any], state: Any) -> Any:
+    """`ops.while_loop` without gradients, for a long `body` that makes the same calls each round."""
+    return ops.while_loop(condition, replayed(body) if NAME == "torch" else body, state)
 
 
 @contextlib.contextmanager

@@ -13,6 +13,7 @@ if NAME == "jax":
     import jax
 elif NAME == "tensorflow":
     import tensorflow as tf
+    from tensorflow.compiler.tf2xla.python import xla
 elif NAME == "torch":
     import torch
 
@@ -22,7 +23,16 @@ def project(rows: Tensor, kernel: Tensor) -> Tensor:
     kernel = ops.cast(kernel, rows.dtype)
     if NAME == "tensorflow":
         return tf.matmul(rows, kernel, transpose_b=True)
+    if NAME == "torch" and _suits_onednn(rows, kernel):
+        return torch.nn.functional.linear(rows.to_mkldnn(), kernel).to_dense()
     return rows @ kernel.T
+
+
+def _suits_onednn(rows: Tensor, kernel: Tensor) -> bool:
+    """Torch's usual float32 product runs at half the speed on AMD's processors."""
+    is_plain = rows.is_cpu and rows.dtype == torch.float32 and not torch.is_grad_enabled()
+    is_large = len(rows) > 0 and kernel.numel() >= 512 * 512
+    return is_plain and is_large and torch.backends.mkldnn.is_available()
 
 
 def attention_is_fused() -> bool:
@@ -31,6 +41,15 @@ def attention_is_fused() -> bool:
     XLA fuses the plain form itself, and torch's CPU kernel is slow backward.
     """
     return NAME == "torch" and (gpu() is not None or not torch.is_grad_enabled())
+
+
+def skipping_pays(training: bool | None) -> bool:
+    """Return whether a branch costs less than a pass over a map.
+
+    XLA fuses the pass, a GPU would wait for the host, and TensorFlow's branches train slowly.
+    """
+    is_graph = NAME == "tensorflow" and ISLANDS.get()
+    return gpu() is None and (NAME == "torch" or (is_graph and not training))
 
 
 def weighted_rows(table: Tensor, indices: Sequence[Tensor], weights: Sequence[Tensor]) -> Tensor:
@@ -48,7 +67,9 @@ def weighted_rows(table: Tensor, indices: Sequence[Tensor], weights: Sequence[Te
     )
 
 
-def _weighted_rows_gradient(gradient: Tensor, table: Tensor, indices: Any, weights: Any) -> Tensor:
+def _weighted_rows_gradient(
+    gradient: Tensor, _: Tensor, table: Tensor, indices: Any, weights: Any
+) -> Tensor:
     """Add one tap at a time: automatic differentiation would hold them all at once."""
     gradient = ops.reshape(ops.cast(gradient, "float32"), (-1, table.shape[-1]))
     indices, weights = (ops.reshape(ops.stack(x), (len(x), -1, 1)) for x in (indices, weights))
@@ -63,26 +84,35 @@ def _weighted_rows_gradient(gradient: Tensor, table: Tensor, indices: Any, weigh
 
 
 def with_gradient(function: Callable[..., Tensor], gradient: Callable[..., Tensor]) -> Any:
-    """Return `function(x, *others)`, whose gradient for x is `gradient(upstream, x, *others)`.
+    """Return `function(x, *others)`, whose gradient for x is `gradient(upstream, y, x, *others)`.
 
-    The others get none. Torch keeps its own, since `gradient` is only fast when compiled.
+    y is its result. The others get none. Torch keeps its own, since `gradient` is only fast when compiled.
     """
     if NAME == "jax":
         custom = jax.custom_vjp(function)
         custom.defvjp(
-            lambda *args: (function(*args), args),
-            lambda args, upstream: (gradient(upstream, *args), *[None] * (len(args) - 1)),
+            lambda *args: (y := function(*args), (y, *args)),
+            lambda kept, upstream: (gradient(upstream, *kept), *[None] * (len(kept) - 2)),
         )
         return custom
     if NAME == "torch" or not ISLANDS.get():
         return function
 
     def apply(x: Tensor, *others: Any) -> Tensor:
-        return tf.custom_gradient(
-            lambda x: (function(x, *others), lambda upstream: gradient(upstream, x, *others))
-        )(x)
+        def forward(x: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+            y = function(x, *others)
+            return y, lambda upstream: gradient(upstream, y, x, *others)
+
+        return tf.custom_gradient(forward)(x)
 
     return apply
+
+
+def stored(tensors: list[Tensor]) -> list[Tensor]:
+    """Have XLA write `tensors` out, where it would compute them again inside each reader."""
+    if NAME == "tensorflow":
+        return list(xla.optimization_barrier(*tensors))
+    return jax.lax.optimization_barrier(tensors)
 
 
 def portable_weighted_rows(
@@ -109,8 +139,8 @@ def write_step(cache: Tensor, index: Tensor, update: Tensor) -> Tensor:
     """Return `cache` [B, H, L, d] with `update` [B, H, T, d] at `index`. It may change in place."""
     if NAME == "torch" and not torch.is_grad_enabled():
         # `ops.slice_update` would copy the whole cache at every step.
-        cache.narrow(2, int(index), update.shape[2]).copy_(update)
-        return cache
+        places = torch.arange(update.shape[2], device=cache.device) + index
+        return cache.index_copy_(2, places, update)
     return ops.slice_update(cache, [0, 0, index, 0], update)
 
 

@@ -11,12 +11,13 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 from keras import ops
 
-from keras_rcnn_tx.backend import Tensor, take_rows, with_gradient
+from keras_rcnn_tx.backend import Tensor, stored, take_rows, with_gradient
 from keras_rcnn_tx.ops.boxes import corners
 from keras_rcnn_tx.ops.graph import fused_op
 
@@ -24,6 +25,7 @@ from keras_rcnn_tx.ops.graph import fused_op
 TAPS = 4
 # The longest bin, in cells, where a graph is traced without the map's size.
 LONGEST_TRACED_BIN = 2048
+NOWHERE = 2**31 - 1
 
 
 @fused_op
@@ -43,38 +45,38 @@ def roi_pool(
 
 
 def _maxima(features: Tensor, down: list[Tensor], across: list[Tensor]) -> Tensor:
-    return _of_bins([features], down, across)[0]
+    [table] = _window_maxima(_window_maxima([features], axis=2), axis=1)
+    return functools.reduce(ops.maximum, _taps(table, down, across))
 
 
-def _to_the_maxima(gradient: Tensor, features: Tensor, down: Any, across: Any) -> Tensor:
-    """The backward pass: each bin's gradient goes to the one value that was its maximum."""
+def _to_the_maxima(
+    gradient: Tensor, maxima: Tensor, features: Tensor, down: Any, across: Any
+) -> Tensor:
+    """The backward pass: each bin's gradient goes to the first value that was its maximum."""
     size = math.prod(ops.shape(features))
-    places = ops.reshape(ops.arange(size, dtype="int32"), ops.shape(features))
-    winners = ops.reshape(_of_bins([features, places], down, across)[1], (-1,))
-    total = ops.segment_sum(ops.reshape(ops.cast(gradient, "float32"), (-1,)), winners, size)
+    tables = [features, ops.reshape(ops.arange(size, dtype="int32"), ops.shape(features))]
+    for axis in (2, 1):
+        tables = stored(_window_maxima(tables, axis))
+    [winners] = stored([_first_place(maxima, *(_taps(table, down, across) for table in tables))])
+    gradient = ops.reshape(ops.cast(gradient, "float32"), (-1,))
+    total = ops.segment_sum(gradient, ops.reshape(winners, (-1,)), size)
     return ops.cast(ops.reshape(total, ops.shape(features)), features.dtype)
 
 
-def _larger(these: list[Tensor], those: list[Tensor]) -> list[Tensor]:
-    """Return the larger of two values, each the first of a list, with whatever else came with it."""
-    others = zip(these[1:], those[1:], strict=True)
-    return [
-        ops.maximum(these[0], those[0]),
-        *(ops.where(those[0] > these[0], b, a) for a, b in others),
-    ]
+def _first_place(top: Tensor, values: Iterable[Tensor], places: Iterable[Tensor]) -> Tensor:
+    """Return the least of the `places` whose value is `top`."""
+    pairs = zip(values, places, strict=True)
+    tied = (ops.where(ops.equal(value, top), place, NOWHERE) for value, place in pairs)
+    return functools.reduce(ops.minimum, tied)
 
 
-def _of_bins(maps: list[Tensor], down: list[Tensor], across: list[Tensor]) -> list[Tensor]:
-    """Return each of `maps` [B, R, h, w, C] where the first of them is largest in each bin."""
-    tables = _window_maxima(_window_maxima(maps, axis=2), axis=1)
-    batch, height, width, channels = ops.shape(tables[0])
-    tables = [ops.reshape(table, (batch * height * width, channels)) for table in tables]
+def _taps(table: Tensor, down: list[Tensor], across: list[Tensor]) -> Iterator[Tensor]:
+    """Yield the table's entries [B, R, h, w, C] for each of a bin's windows."""
+    batch, height, width, channels = ops.shape(table)
+    rows = ops.reshape(table, (batch * height * width, channels))
     start = ops.arange(batch, dtype="int32")[:, None, None] * height
-    rows = (
-        ((start + y) * width)[..., :, None] + x[..., None, :]
-        for y, x in itertools.product(down, across)
-    )
-    return functools.reduce(_larger, ([take_rows(table, at) for table in tables] for at in rows))
+    for y, x in itertools.product(down, across):
+        yield take_rows(rows, ((start + y) * width)[..., :, None] + x[..., None, :])
 
 
 def _window_sides(cells: Tensor) -> list[int]:
@@ -86,14 +88,17 @@ def _window_sides(cells: Tensor) -> list[int]:
 
 
 def _window_maxima(maps: list[Tensor], axis: int) -> list[Tensor]:
-    """Return the running maxima for each window side, one after another along `axis`."""
+    """Return the running maxima for each window side, one after another along `axis`.
+
+    `maps` are [values], or [values, their places].
+    """
     skipped, maxima = (slice(None),) * axis, [maps]
     for side in _window_sides(ops.shape(maps[0])[axis])[:-1]:
         reach = side * (TAPS - 1)
-        shifts = (slice(start, start - reach or None) for start in range(0, reach + 1, side))
-        maxima.append(
-            functools.reduce(_larger, ([x[(*skipped, s)] for x in maxima[-1]] for s in shifts))
-        )
+        shifts = [slice(start, start - reach or None) for start in range(0, reach + 1, side)]
+        values, *places = ([x[(*skipped, shift)] for shift in shifts] for x in maxima[-1])
+        top = functools.reduce(ops.maximum, values)
+        maxima.append([top, *(_first_place(top, values, these) for these in places)])
     return [ops.concatenate(list(sides), axis=axis) for sides in zip(*maxima, strict=True)]
 
 

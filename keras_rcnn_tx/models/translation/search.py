@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import keras
 from keras import ops
 
-from keras_rcnn_tx.backend import Tensor, take_rows, top_k_of_many
+from keras_rcnn_tx.backend import Tensor, take_rows, top_k_of_many, while_loop
 from keras_rcnn_tx.ops.indexing import gather
 
 IMPOSSIBLE = -1e9
@@ -60,7 +60,7 @@ class Rules(NamedTuple):
 def _until_closed(advance: Callable[..., Any], now: Any, state: Any, sizes: Sequence[int]) -> Any:
     """Advance `now` and `state` until no sentence is open, leaving closed ones behind at `sizes`."""
     size = sizes[0] if sizes else 0
-    now, state = ops.while_loop(
+    now, state = while_loop(
         lambda now, _: ops.sum(ops.cast(now.open, "int32")) > size, advance, (now, state)
     )
     if not sizes:
