@@ -3,6 +3,8 @@
 Shapes: B images of H × W × 3, RGB in 0..255. Sizes are (height, width).
 """
 
+from __future__ import annotations
+
 from typing import Any
 
 import keras
@@ -10,6 +12,7 @@ from keras import ops
 
 from keras_rcnn_tx.backend import Shape, Tensor
 from keras_rcnn_tx.ops.anchors import cells_inside
+from keras_rcnn_tx.ops.graph import fused_op
 from keras_rcnn_tx.serialization import Float32Layer, register
 
 IMAGENET_MEAN = (123.675, 116.28, 103.53)
@@ -33,19 +36,7 @@ class Canvas(Float32Layer):
         self.multiple = multiple
 
     def call(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        images = ops.cast(images, "float32")
-        edges = (images[:, :, 0, 0], images[:, 0, :, 0])
-        size = ops.stack([ops.sum(ops.cast(e > -1, "int32"), axis=1) for e in edges], axis=-1)
-        if self.multiple == 1:
-            return images, size, size
-        grown = (size + self.multiple - 1) // self.multiple * self.multiple
-        _, height, width, _ = ops.shape(images)
-        margins = [(0, 0), (0, -height % self.multiple), (0, -width % self.multiple), (0, 0)]
-        images = ops.pad(images, margins)
-        mean = ops.convert_to_tensor(IMAGENET_MEAN, "float32")
-        around = ops.where(cells_inside(images, grown, 1)[..., None], mean, -1.0)
-        images = ops.where(cells_inside(images, size, 1)[..., None], images, around)
-        return ops.reshape(images, (*ops.shape(images)[:3], 3)), size, grown
+        return _grow(images, self.multiple)
 
     def compute_output_spec(self, images: Tensor) -> tuple[Tensor, ...]:
         batch = images.shape[0]
@@ -73,11 +64,34 @@ class Normalize(Float32Layer):
         self.std = tuple(std)
 
     def call(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        images = ops.cast(images, "float32")
-        mean, std = (ops.convert_to_tensor(list(v), "float32") for v in (self.mean, self.std))
-        inside = images[..., 0] > -1
-        return ops.where(inside[..., None], (images - mean) / std, 0.0), inside
+        return _standardize(images, self.mean, self.std)
 
     def compute_output_spec(self, images: Tensor) -> tuple[Tensor, Tensor]:
         shape: Shape = images.shape
         return keras.KerasTensor(shape), keras.KerasTensor(shape[:-1], "bool")
+
+
+@fused_op
+def _grow(images: Tensor, multiple: int) -> tuple[Tensor, Tensor, Tensor]:
+    images = ops.cast(images, "float32")
+    edges = (images[:, :, 0, 0], images[:, 0, :, 0])
+    size = ops.stack([ops.sum(ops.cast(e > -1, "int32"), axis=1) for e in edges], axis=-1)
+    if multiple == 1:
+        return images, size, size
+    grown = (size + multiple - 1) // multiple * multiple
+    _, height, width, _ = ops.shape(images)
+    images = ops.pad(images, [(0, 0), (0, -height % multiple), (0, -width % multiple), (0, 0)])
+    mean = ops.convert_to_tensor(IMAGENET_MEAN, "float32")
+    around = ops.where(cells_inside(images, grown, 1)[..., None], mean, -1.0)
+    images = ops.where(cells_inside(images, size, 1)[..., None], images, around)
+    return ops.reshape(images, (*ops.shape(images)[:3], 3)), size, grown
+
+
+@fused_op
+def _standardize(
+    images: Tensor, mean: tuple[float, ...], std: tuple[float, ...]
+) -> tuple[Tensor, Tensor]:
+    images = ops.cast(images, "float32")
+    centre, unit = (ops.convert_to_tensor(list(values), "float32") for values in (mean, std))
+    inside = images[..., 0] > -1
+    return ops.where(inside[..., None], (images - centre) / unit, 0.0), inside

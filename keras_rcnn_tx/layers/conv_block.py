@@ -8,8 +8,10 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_rcnn_tx.backend import Shape, Tensor
+from keras_rcnn_tx.backend import NAME, Shape, Tensor
 from keras_rcnn_tx.layers.initializers import normal
+from keras_rcnn_tx.ops import winograd
+from keras_rcnn_tx.ops.anchors import subsample, zero_outside
 from keras_rcnn_tx.serialization import Layer, register
 
 
@@ -73,7 +75,7 @@ class ConvBlock(Layer):
         training: bool | None = None,
     ) -> Tensor:
         if inside is not None and self.kernel_size > 1:
-            inputs = inputs * ops.cast(inside, inputs.dtype)[..., None]
+            inputs = zero_outside(inputs, inside, training)
         if not self.use_norm:
             outputs = ops.add(self._convolve(inputs, self.kernel), self.bias)
         elif training and self.norm.trainable:
@@ -90,7 +92,7 @@ class ConvBlock(Layer):
         kernel, padding, strides = ops.cast(kernel, inputs.dtype), "same", self.strides
         if strides > 1 and self.kernel_size == 1:
             # oneDNN's backward pass of a narrow, strided 1×1 convolution writes out of bounds.
-            inputs, strides = inputs[:, ::strides, ::strides], 1
+            inputs, strides = subsample(inputs, strides), 1
         elif strides > 1:
             # "same" pads one side only at stride 2, and which side depends on the size.
             reach, padding = self.kernel_size // 2, "valid"
@@ -98,6 +100,10 @@ class ConvBlock(Layer):
         if self.depthwise:
             kernel = ops.transpose(kernel, (0, 1, 3, 2))
             return ops.depthwise_conv(inputs, kernel, strides, padding, "channels_last")
+        if strides == 1 and winograd.pays(inputs, kernel):
+            return winograd.convolve(inputs, kernel)
+        if self.kernel_size == 1 and NAME == "jax":  # XLA multiplies faster than it convolves.
+            return inputs @ kernel[0, 0]
         return ops.conv(inputs, kernel, strides, padding, "channels_last")
 
     def compute_output_shape(self, inputs_shape: Shape) -> Shape:

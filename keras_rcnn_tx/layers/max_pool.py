@@ -5,6 +5,7 @@ from typing import Any
 from keras import ops
 
 from keras_rcnn_tx.backend import Shape, Tensor
+from keras_rcnn_tx.ops.anchors import zero_outside
 from keras_rcnn_tx.serialization import Layer, register
 
 
@@ -23,9 +24,9 @@ class MaxPool(Layer):
         self.pool_size = pool_size
         self.built = True
 
-    def call(self, inputs: Tensor, inside: Tensor) -> Tensor:
+    def call(self, inputs: Tensor, inside: Tensor, training: bool | None = None) -> Tensor:
         margin = ((self.pool_size - 1) // 2, self.pool_size // 2)
-        inputs = inputs * ops.cast(inside, inputs.dtype)[..., None]
+        inputs = zero_outside(inputs, inside, training)
         inputs = ops.pad(inputs, [(0, 0), margin, margin, (0, 0)])
         return ops.max_pool(inputs, self.pool_size, 2, "valid", "channels_last")
 

@@ -10,8 +10,8 @@ from collections.abc import Sequence
 import numpy as np
 from keras import ops
 
-from keras_rcnn_tx.backend import Tensor, take_rows
-from keras_rcnn_tx.ops.graph import op
+from keras_rcnn_tx.backend import Tensor, skipping_pays, take_rows
+from keras_rcnn_tx.ops.graph import fused_op, op
 
 
 def cell_anchors(sizes: Sequence[float], ratios: Sequence[float]) -> np.ndarray:
@@ -67,3 +67,20 @@ def repeat_edges(features: Tensor, image_size: Tensor, stride: int) -> Tensor:
     rows = rows + ops.arange(batch, dtype="int32")[:, None] * height
     table = ops.reshape(features, (batch * height * width, channels))
     return take_rows(table, rows[:, :, None] * width + columns[:, None, :])
+
+
+def zero_outside(features: Tensor, inside: Tensor, training: bool | None) -> Tensor:
+    """Return `features` [B, H, W, C] with zeros in the cells that are not `inside` [B, H, W]."""
+
+    def masked() -> Tensor:
+        return features * ops.cast(inside, features.dtype)[..., None]
+
+    if skipping_pays(training):
+        return ops.cond(ops.all(inside), lambda: features, masked)
+    return masked()
+
+
+@fused_op
+def subsample(features: Tensor, step: int) -> Tensor:
+    """Return every `step`-th row and column of `features` [B, H, W, C]."""
+    return features[:, ::step, ::step]
