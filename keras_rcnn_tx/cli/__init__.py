@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Sequence
 
+from keras_rcnn_tx import devices
 from keras_rcnn_tx.cli.arguments import parser
 from keras_rcnn_tx.console import say
 from keras_rcnn_tx.errors import InputError
@@ -14,6 +15,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status: 2 for a user's mistake, 130 for an interruption."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")  # whatever the locale
+    if argv is None:  # The process is this command's own.
+        devices.reuse_freed_memory()
     arguments = parser(from_process_start=argv is None).parse_args(argv)
     try:
         return arguments.run(arguments) or 0
