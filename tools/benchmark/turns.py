@@ -9,6 +9,7 @@ import re
 import statistics
 import time
 from concurrent.futures import ProcessPoolExecutor
+from importlib.machinery import PathFinder
 from pathlib import Path
 from unittest import mock
 
@@ -23,8 +24,15 @@ def process(backend=None):
     settings |= {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         with mock.patch.dict(os.environ, settings):
-            pool.submit(os.getpid).result()
+            pool.submit(_keep_only, backend).result()
         yield lambda name, *args: pool.submit(_call, name, *args).result()
+
+
+def _keep_only(backend):
+    """Make this process like an install of one backend. Keras would load TensorFlow beside any."""
+    hidden = {"jax", "tensorflow", "torch"} - {backend} if backend else ()
+    find = PathFinder.find_spec
+    PathFinder.find_spec = lambda name, *more: None if name in hidden else find(name, *more)
 
 
 def _call(name, *args):
