@@ -99,7 +99,7 @@ def parser(from_process_start: bool = True) -> argparse.ArgumentParser:
     _json_option(add)
 
     add = command("export", _export)
-    add("model", metavar="MODEL", help="a .keras file, a hub id, a folder or a torchvision .pth")
+    _model_argument(add)
     add("out", type=Path, metavar="OUT", help="OUT.onnx, or a folder for a SavedModel")
     _search_options(add)
     return root
@@ -142,8 +142,12 @@ def _json_option(add: Callable[..., Any]) -> None:
     add("--json", action="store_true", help="print JSON")
 
 
-def _model_options(add: Callable[..., Any]) -> None:
+def _model_argument(add: Callable[..., Any]) -> None:
     add("model", metavar="MODEL", help="a .keras file, a hub id, a folder or a torchvision .pth")
+
+
+def _model_options(add: Callable[..., Any]) -> None:
+    _model_argument(add)
     add("--precision", choices=PRECISIONS, help="default: chosen for the device")
 
 

@@ -30,7 +30,7 @@ from keras_rcnn_tx.layers import DetectionFilter, Linear
 from keras_rcnn_tx.models import exporting
 from keras_rcnn_tx.models.base import TaskModel
 
-GPU_BATCH, CPU_BATCH, SMALL_SIDE = 8, 4, 320
+BATCH, SMALL_SIDE = 8, 320
 
 
 def _filter_setting(name: str, doc: str) -> Any:
@@ -197,15 +197,10 @@ class Detector(TaskModel):
         With `yield_errors`, an image that cannot be read yields its `InputError` and ends nothing.
         """
         floor = self.min_score if min_score is None else min_score
-        # A batch reads the weights once for all its images, which pays on a CPU if they are small.
-        is_small = self.image_size[0] <= SMALL_SIDE and not (
-            self.tiling or hasattr(self, "proposer")
-        )
-        if is_small and not backend.gpu() and image_count(images) >= 8 * CPU_BATCH:
-            batch_size = batch_size or CPU_BATCH
+        batch_size = batch_size or self._batch_size(image_count(images))
         return self.pipeline(batch_size).stream(images, floor, yield_errors)
 
-    def pipeline(self, batch_size: int | None = None) -> Pipeline:
+    def pipeline(self, batch_size: int = 1) -> Pipeline:
         """Return this model's compiled graph, with its settings for all that is around it."""
         return Pipeline(
             self.compiled_function("detect", self._without_floor, xla=bool(backend.gpu())),
@@ -215,7 +210,7 @@ class Detector(TaskModel):
             getattr(self, "proposer", None),
             self.nms_threshold,
             self.class_agnostic_nms,
-            batch_size or (GPU_BATCH if backend.gpu() else 1),
+            batch_size,
         )
 
     def run_graph(
@@ -223,7 +218,7 @@ class Detector(TaskModel):
     ) -> Iterator[tuple[Any, Any]]:
         """Yield each example with what `function` of a batch, compiled under `name`, gives for it."""
         run = self.compiled_function(name, function, xla=bool(backend.gpu()))
-        return answered(run, examples, self.resize.canvas, self.pipeline().batch_size)
+        return answered(run, examples, self.resize.canvas, self._batch_size())
 
     def export_plan(self) -> exporting.Plan:  # type: ignore[override]
         pipeline = self.pipeline()
@@ -240,6 +235,16 @@ class Detector(TaskModel):
         specs = {name: (shape, "float32") for name, shape in shapes.items()}
         constants = {"SETTINGS": settings, "MIN_SCORE": self.min_score}
         return exporting.Plan(graph, specs, exporting.detect, constants)
+
+    def _batch_size(self, images: int = 0) -> int:
+        if backend.gpu():
+            return BATCH
+        # A batch reads the weights once for all its images, which pays on a CPU if they are small.
+        is_plain = not (self.tiling or hasattr(self, "proposer"))
+        is_small = is_plain and self.image_size[0] <= SMALL_SIDE
+        # Blanks fill the last batch of each shape, so a few images go singly.
+        sizes = (size for size in (BATCH, BATCH // 2) if is_small and images >= 8 * size)
+        return next(sizes, 1)
 
     def _most_proposals(self, data: DetectionData) -> int | None:
         return None

@@ -62,10 +62,7 @@ def search_all(
     model: "Translator", sources: Sequence[Sequence[int]], options: SearchOptions
 ) -> list[list[tuple[list[int], float]]]:
     """Return for each source its best outputs, as ids without padding and a score."""
-
-    def limit(source_length: int) -> int:
-        return options.max_length or math.ceil(model.length_ratio * source_length) + SPARE_TOKENS
-
+    limit = functools.partial(_output_limit, model, options)
     seeds = np.random.SeedSequence(options.seed).generate_state(len(sources))
     results: list[list[tuple[list[int], float]]] = [[] for _ in sources]
     # Finer shapes waste less arithmetic, but each costs seconds to compile.
@@ -97,11 +94,16 @@ def search_all(
 
 def search_in_graph(model: "Translator", options: SearchOptions, source: Tensor) -> dict[str, Any]:
     """Return the best "ids" [B, L] and "scores" [B] for a padded `source` of any shape."""
-    lengths = ops.sum(ops.cast(ops.not_equal(source, model.pad_id), "float32"), axis=1)
-    limits = ops.cast(ops.ceil(model.length_ratio * lengths), "int32") + SPARE_TOKENS
-    limits = ops.where(lengths > 0, limits, 0)
+    lengths = ops.sum(ops.cast(ops.not_equal(source, model.pad_id), "int32"), axis=1)
+    limits = ops.where(lengths > 0, _output_limit(model, options, lengths), 0)
     ids, scores = _search(model, options, ops.maximum(ops.max(limits), 1), (), source, limits, None)
     return {"ids": ids[:, 0], "scores": scores[:, 0]}
+
+
+def _output_limit(model: "Translator", options: SearchOptions, source_length: Tensor) -> Tensor:
+    """In whole numbers, so that the host and a graph in float32 round alike."""
+    thousandths = round(1000 * model.length_ratio) * source_length
+    return options.max_length or (thousandths + 999) // 1000 + SPARE_TOKENS
 
 
 def _search(
@@ -135,9 +137,8 @@ def _plan(
     waiting = sorted((i for i, n in enumerate(lengths) if n), key=lambda i: -lengths[i])
     tokens = GPU_TOKENS if backend.gpu() else CPU_TOKENS
     few = 1 if len(waiting) == 1 else 8 if len(waiting) <= 16 else 512
-    if (
-        fine and backend.COMPILES and few > 8
-    ):  # Small batches hold sentences of like length, and even ones few blanks.
+    if fine and backend.COMPILES and few > 8:
+        # Small batches hold sentences of like length, and even ones few blanks.
         few = 8 * math.ceil(len(waiting) / math.ceil(len(waiting) / 64) / 8)
     while waiting:
         width = lengths[waiting[0]]
