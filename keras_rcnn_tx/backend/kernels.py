@@ -111,7 +111,7 @@ def with_gradient(function: Callable[..., Tensor], gradient: Callable[..., Tenso
 def stored(tensors: list[Tensor]) -> list[Tensor]:
     """Have XLA write `tensors` out, where it would compute them again inside each reader."""
     if NAME == "tensorflow":
-        return list(xla.optimization_barrier(*tensors))
+        return tensors if tf.executing_eagerly() else list(xla.optimization_barrier(*tensors))
     return jax.lax.optimization_barrier(tensors)
 
 

@@ -19,48 +19,67 @@ from keras import ops
 
 from keras_rcnn_tx.backend import Tensor, stored, take_rows, with_gradient
 from keras_rcnn_tx.ops.boxes import corners
-from keras_rcnn_tx.ops.graph import fused_op
+from keras_rcnn_tx.ops.graph import fused_op, op
 
 # More taps make the table smaller and the gathers more.
 TAPS = 4
 # The longest bin, in cells, where a graph is traced without the map's size.
 LONGEST_TRACED_BIN = 2048
+# A place past every map.
 NOWHERE = 2**31 - 1
 
 
-@fused_op
+@op
 def roi_pool(
     features: Tensor, boxes: Tensor, output_size: tuple[int, int], spatial_scale: float
 ) -> Tensor:
     """Return [B, R, h, w, C] for `boxes` [B, R, 4]. A bin outside the map gives zeros."""
-    _, height, width, _ = ops.shape(features)
-    scaled = ops.stop_gradient(ops.cast(boxes, "float32")) * spatial_scale
-    rounded = ops.sign(scaled) * ops.floor(ops.abs(scaled) + 0.5)  # halves go away from zero
-    left, top, right, bottom = (edge[..., None] for edge in corners(rounded))
-    down, has_rows = _windows(top, bottom, height, output_size[0])
-    across, has_columns = _windows(left, right, width, output_size[1])
-    pooled = with_gradient(_maxima, _to_the_maxima)(features, down, across)
-    filled = has_rows[..., :, None] & has_columns[..., None, :]
-    return ops.where(filled[..., None], pooled, ops.zeros((), pooled.dtype))
+    forward, backward = (
+        functools.partial(function, bins=output_size, scale=spatial_scale)
+        for function in (_maxima, _to_the_maxima)
+    )
+    return with_gradient(forward, backward)(features, ops.stop_gradient(boxes))
 
 
-def _maxima(features: Tensor, down: list[Tensor], across: list[Tensor]) -> Tensor:
+@fused_op
+def _maxima(features: Tensor, boxes: Tensor, bins: tuple[int, int], scale: float) -> Tensor:
+    down, across, filled = _bins(features, boxes, bins, scale)
     [table] = _window_maxima(_window_maxima([features], axis=2), axis=1)
-    return functools.reduce(ops.maximum, _taps(table, down, across))
+    pooled = functools.reduce(ops.maximum, _taps(table, down, across))
+    return ops.where(filled, pooled, ops.zeros((), pooled.dtype))
 
 
+@fused_op
 def _to_the_maxima(
-    gradient: Tensor, maxima: Tensor, features: Tensor, down: Any, across: Any
+    gradient: Tensor,
+    maxima: Tensor,
+    features: Tensor,
+    boxes: Tensor,
+    bins: tuple[int, int],
+    scale: float,
 ) -> Tensor:
     """The backward pass: each bin's gradient goes to the first value that was its maximum."""
+    down, across, filled = _bins(features, boxes, bins, scale)
     size = math.prod(ops.shape(features))
     tables = [features, ops.reshape(ops.arange(size, dtype="int32"), ops.shape(features))]
     for axis in (2, 1):
         tables = stored(_window_maxima(tables, axis))
-    [winners] = stored([_first_place(maxima, *(_taps(table, down, across) for table in tables))])
+    winners = _first_place(maxima, *(_taps(table, down, across) for table in tables))
+    [winners] = stored([ops.where(filled & (winners < NOWHERE), winners, -1)])  # -1 is dropped
     gradient = ops.reshape(ops.cast(gradient, "float32"), (-1,))
     total = ops.segment_sum(gradient, ops.reshape(winners, (-1,)), size)
     return ops.cast(ops.reshape(total, ops.shape(features)), features.dtype)
+
+
+def _bins(features: Tensor, boxes: Tensor, bins: tuple[int, int], scale: float) -> Any:
+    """Return the bins' windows down and across, and which bins [B, R, h, w, 1] have any cells."""
+    _, height, width, _ = ops.shape(features)
+    scaled = ops.cast(boxes, "float32") * scale
+    rounded = ops.sign(scaled) * ops.floor(ops.abs(scaled) + 0.5)  # halves go away from zero
+    left, top, right, bottom = (edge[..., None] for edge in corners(rounded))
+    down, has_rows = _windows(top, bottom, height, bins[0])
+    across, has_columns = _windows(left, right, width, bins[1])
+    return down, across, (has_rows[..., :, None] & has_columns[..., None, :])[..., None]
 
 
 def _first_place(top: Tensor, values: Iterable[Tensor], places: Iterable[Tensor]) -> Tensor:

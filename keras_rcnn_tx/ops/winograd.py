@@ -41,17 +41,21 @@ def convolve(inputs: Tensor, kernel: Tensor) -> Tensor:
     """Return `inputs` [B, H, W, C] convolved with `kernel` [3, 3, C, O], with "same" padding."""
     batch, height, width, channels = inputs.shape
     down, across, filters = -(-height // TILE), -(-width // TILE), kernel.shape[-1]
-    margins = [(1, TILE * down + 1 - height), (1, TILE * across + 1 - width)]
-    padded = ops.pad(inputs, [(0, 0), *margins, (0, 0)])
 
+    # The cells are one list, which ends in a cell of zeros for all that lies outside the map.
+    cells = ops.pad(ops.reshape(inputs, (-1, channels)), [(0, 1), (0, 0)])
+    numbers = np.arange(batch * height * width).reshape(batch, height, width)
+    numbers = np.pad(numbers, [(0, 0), (1, TILE), (1, TILE)], constant_values=numbers.size)
     i, j, image, y, x = np.ix_(*map(range, (TILE + 2, TILE + 2, batch, down, across)))
-    tiles = _cells(padded, image, TILE * y + i, TILE * x + j)  # [6, 6, B, down, across, C]
+    tiles = _rows(cells, numbers[image, TILE * y + i, TILE * x + j])  # [6, 6, B, down, across, C]
+
     tiles = _both_ways(np.linalg.inv(_powers(TILE + 2)).T, tiles, (-1, channels))  # [36, T, C]
     products = tiles @ _both_ways(_powers(3), kernel, (channels, filters))  # [36, T, O]
-    outputs = _both_ways(_powers(TILE).T, products, (batch, down * across, filters))
+    outputs = _both_ways(_powers(TILE).T, products, (-1, filters))  # [16, T, O]
 
     image, y, x = np.ix_(*map(range, (batch, height, width)))
-    return _cells(outputs, y % TILE * TILE + x % TILE, image, y // TILE * across + x // TILE)
+    place = (y % TILE, x % TILE, image, y // TILE, x // TILE)
+    return _rows(outputs, np.ravel_multi_index(place, (TILE, TILE, batch, down, across)))
 
 
 def _powers(terms: int) -> np.ndarray:
@@ -65,7 +69,6 @@ def _both_ways(matrix: np.ndarray, grids: Tensor, shape: tuple[int, ...]) -> Ten
     return ops.reshape(both @ ops.reshape(grids, (both.shape[1], -1)), (both.shape[0], *shape))
 
 
-def _cells(maps: Tensor, *index: np.ndarray) -> Tensor:
-    """Return `maps[index]`, for `maps` of four axes and an index into the first three."""
-    rows = np.ravel_multi_index(index, tuple(maps.shape[:3])).astype("int32")
-    return take_rows(ops.reshape(maps, (-1, maps.shape[-1])), ops.convert_to_tensor(rows))
+def _rows(table: Tensor, numbers: np.ndarray) -> Tensor:
+    rows = ops.reshape(table, (-1, table.shape[-1]))
+    return take_rows(rows, ops.convert_to_tensor(numbers.astype("int32")))

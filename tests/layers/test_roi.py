@@ -72,3 +72,9 @@ def test_boxes_keep_their_pixels_under_bfloat16():
 def test_boxes_without_a_batch_axis_are_refused():
     with pytest.raises(ValueError, match=r"boxes \[B, R, 4\]"):
         RoIAlign(2, 1)(normal(1, 4, 4, 1), normal(3, 4))
+
+
+def test_a_bin_outside_the_map_sends_no_gradient_even_to_a_zero():
+    zeros, box = np.zeros((1, 3, 5, 1), "float32"), np.array([[[20, 20, 30, 30]]], "float32")
+    layer = RoIPooling(2, 1)
+    close(gradients(lambda f: keras.ops.sum(layer(f, box)), [zeros])[0], zeros, 0)

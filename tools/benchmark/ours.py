@@ -25,7 +25,7 @@ def roi(kind, features, boxes, stride, backward):
     features, boxes = (keras.ops.convert_to_tensor(array) for array in (features, boxes))
     if not backward:
         return lambda: to_numpy(layer(features, boxes))
-    gradient = gradient_of(lambda maps, boxes: keras.ops.sum(layer(maps, boxes) ** 2))
+    gradient = gradient_of(lambda maps, boxes: keras.ops.sum(keras.ops.square(layer(maps, boxes))))
     return lambda: to_numpy(gradient(features, boxes))[None]
 
 
