@@ -47,3 +47,12 @@ def test_a_search_runs_its_layers_once_and_not_for_each_token(translator, senten
     for beams in (1, 4):
         assert len(translator.translate(sentences[0][0], beams).split()) > 2
     assert len(calls) == 2
+
+
+@on_torch
+def test_it_runs_in_torchs_inference_mode(translator, sentences):
+    import torch
+
+    with torch.inference_mode():
+        found = translator.translate(sentences[0][0])
+    assert found == translator.translate(sentences[0][0])

@@ -86,7 +86,8 @@ def _weighted_rows_gradient(
 def with_gradient(function: Callable[..., Tensor], gradient: Callable[..., Tensor]) -> Any:
     """Return `function(x, *others)`, whose gradient for x is `gradient(upstream, y, x, *others)`.
 
-    y is its result. The others get none. Torch keeps its own, since `gradient` is only fast when compiled.
+    y is its result. The others get none. Torch keeps its own, since `gradient` is only fast when
+    compiled.
     """
     if NAME == "jax":
         custom = jax.custom_vjp(function)

@@ -12,7 +12,8 @@ import optree
 import torch
 
 #: Python may branch on what these return, so a round that calls one is not like the next.
-READERS = ("item", "tolist", "numpy", "__array__", "__bool__", "__float__", "__index__", "__int__")
+READERS = {"allclose", "equal", "is_nonzero", "item", "numpy", "tolist"}
+READERS |= {"__array__", "__bool__", "__float__", "__index__", "__int__"}
 
 
 def replayed(body: Callable[..., Any]) -> Callable[..., Any]:
@@ -46,21 +47,22 @@ class _Recording(torch.overrides.TorchFunctionMode):
         self.is_whole = True
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        target = kwargs.get("out", args[0] if args else None)
-        version = getattr(target, "_version", None)
+        kwargs, name = kwargs or {}, func.__name__
         result = func(*args, **kwargs)
-        mutates = version != getattr(target, "_version", None)
-        if id(target) in self.slots:
-            self.is_whole &= func.__name__ not in READERS
-        else:
-            self.is_whole &= not mutates
-        is_new = result is not target or func.__name__ != "to"
-        if mutates or (is_new and any(map(torch.is_tensor, optree.tree_leaves(result)))):
-            self.note(func, args, kwargs, result)
+        target = kwargs.get("out", args[0] if args else None)
+        may_write = name == "__setitem__" or (result is target and torch.is_tensor(target))
+        if name == "to" and may_write:  # Keras casts nearly every tensor to what it already is.
+            return result
+        if name in READERS:
+            self.is_whole &= not any(id(x) in self.slots for x in args)
+        elif may_write or any(map(torch.is_tensor, optree.tree_leaves(result))):
+            may_write_a_constant = may_write and id(target) not in self.slots
+            if self.note(func, args, kwargs, result) and may_write_a_constant:
+                self.is_whole = False
         return result
 
-    def note(self, func: Any, args: Any, kwargs: Any, result: Any) -> None:
+    def note(self, func: Any, args: Any, kwargs: Any, result: Any) -> bool:
+        """Keep a call if it depends on the inputs, and return whether it does."""
         leaves, structure = optree.tree_flatten((args, kwargs))  # type: ignore[arg-type, var-annotated]
         bounds = (b for x in leaves if isinstance(x, slice) for b in (x.start, x.stop))
         self.is_whole &= not any(id(bound) in self.slots for bound in bounds)
@@ -71,6 +73,7 @@ class _Recording(torch.overrides.TorchFunctionMode):
                 if torch.is_tensor(value):
                     self.slots[id(value)] = len(self.seen)
                 self.seen.append(value)
+        return bool(reads)
 
     def replay(self, inputs: list[Any]) -> Any:
         values = list(inputs)
