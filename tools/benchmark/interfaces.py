@@ -23,6 +23,7 @@ def report(folder, backends):
         "inspect": ("inspect", accuracy.data_folder() / "bccd"),
         "detect, 1 photo": ("detect", detector, photo),
         "detect again": ("detect", detector, photo),
+        "evaluate, 72 photos": ("evaluate", detector, accuracy.data_folder() / "bccd"),
         "translate, 1 line": ("translate", translator),
         "translate again": ("translate", translator),
     }
