@@ -92,7 +92,7 @@ def test_the_other_detectors_find_the_same(kind, photos, tmp_path):
         )
 
 
-@pytest.mark.parametrize("beams", [1, 4])
+@pytest.mark.parametrize("beams", [pytest.param(1, marks=pytest.mark.costly), 4])
 def test_a_translator_writes_the_same(beams, translator, translator_file, sentences, tmp_path):
     assert main(["export", str(translator_file), str(tmp_path / "m"), "--beam", str(beams)]) == 0
     lines = [*sentences.sources[:5], "", " ".join(sentences.sources[5:8]), "한 ㎏"]
@@ -115,6 +115,7 @@ def test_a_translator_without_a_tokenizer_goes_from_ids_to_ids(kind, tmp_path):
     assert found["ids"].numpy()[:, : expected.shape[1]].tolist() == expected.tolist()
 
 
+@pytest.mark.costly  # The manual's examples export from torch.
 def test_another_backend_has_tensorflow_write(detector, detector_file, photos, tmp_path):
     program = [sys.executable, "-m", "keras_rcnn_tx", "export", detector_file, tmp_path / "m.onnx"]
     subprocess.run(program, env={**os.environ, "KERAS_BACKEND": "jax"}, check=True)
