@@ -8,7 +8,10 @@ from keras_rcnn_tx.data.images import pad_images
 from tests.frameworks import array, close, reloaded
 
 
-@pytest.mark.parametrize("name", ["resnet18", "vgg16", "mobilenetv3"])
+@pytest.mark.parametrize(
+    "name",
+    ["resnet18", *(pytest.param(n, marks=pytest.mark.costly) for n in ("vgg16", "mobilenetv3"))],
+)
 def test_padding_never_leaks_into_the_features(name, tmp_path):
     backbone = krt.models.load_backbone(name, None, (8, 16))
     image = np.random.default_rng(0).uniform(0, 255, (37, 50, 3)).astype("float32")

@@ -221,6 +221,7 @@ def test_the_papers_form_trains_on_any_keras_model_and_saves(batch, tmp_path):
     close(reloaded(model, tmp_path)(batch[0])["confidence"], array(model(batch[0])["confidence"]))
 
 
+@pytest.mark.costly
 def test_the_score_callback_feeds_early_stopping_in_any_order(detector_file, scenes):
     model = keras.saving.load_model(detector_file)
     stop = keras.callbacks.EarlyStopping("val_ap", mode="max", min_delta=1, patience=1)

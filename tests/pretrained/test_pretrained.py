@@ -34,6 +34,7 @@ def test_detr_keeps_its_row_for_no_object():
     close(new.head.classifier.kernel, old.head.classifier.kernel.numpy()[[1, 3]], 0)
 
 
+@pytest.mark.costly
 def test_the_command_fine_tunes_detr_with_a_slow_backbone(scenes, tmp_path):
     start = small_detr(["circle", "dog"])
     start.save(tmp_path / "start.keras")
