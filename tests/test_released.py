@@ -1,20 +1,40 @@
-"""Files that earlier releases saved, with the answers that they gave then."""
+"""Files that releases saved, with the answers that they gave. `tools.save_released` adds more."""
 
 import json
-from pathlib import Path
 
 import keras
 import numpy as np
 import pytest
 
-from tests.frameworks import close
-
-FILES = sorted((Path(__file__).parent / "released").glob("*.keras"))
+from tools.save_released import FOLDER, graph_answers, whole_answers
 
 
-@pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)
+def released(*marks):
+    paths = sorted(FOLDER.glob("*.keras"))
+    return [pytest.param(path, id=path.stem, marks=marks) for path in paths]
+
+
+def opened(path):
+    return keras.saving.load_model(path), json.loads(path.with_suffix(".json").read_bytes())
+
+
+def assert_same(answers, expected):
+    assert answers.keys() == expected.keys()
+    for name, value in expected.items():
+        if name == "lines":
+            assert answers[name] == value
+        else:
+            tolerance = 1e-3 if name.endswith("boxes") else 1e-4  # Boxes are in pixels.
+            np.testing.assert_allclose(answers[name], value, 0, tolerance, err_msg=name)
+
+
+@pytest.mark.parametrize("path", released())
 def test_a_released_file_opens_and_answers_as_it_did(path):
-    model, then = keras.saving.load_model(path), json.loads(path.with_suffix(".json").read_text())
-    inputs = {name: np.array(value, "int32") for name, value in then["inputs"].items()}
-    outputs = model.predict_on_batch(inputs["images"] if len(inputs) == 1 else inputs)
-    close(outputs["confidence"] if "images" in inputs else outputs, then["outputs"], 1e-4)
+    model, then = opened(path)
+    assert_same(graph_answers(model, then["inputs"]), then["graph"])
+
+
+@pytest.mark.parametrize("path", [p for p in released(pytest.mark.costly) if "0.1.0" not in p.id])
+def test_a_released_file_detects_or_translates_as_it_did(path):
+    model, then = opened(path)
+    assert_same(whole_answers(model, then["inputs"]), then["whole"])
