@@ -21,7 +21,7 @@ def choose_backend() -> None:
         return
     try:
         default = json.loads((keras_home() / "keras.json").read_bytes())["backend"]
-    except (OSError, ValueError, KeyError):
+    except OSError, ValueError, KeyError:
         default = BACKENDS[0]
     installed = next((name for name in (default, *BACKENDS) if find_spec(name)), None)
     if installed is None:

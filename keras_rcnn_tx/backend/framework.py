@@ -1,13 +1,13 @@
 """Which framework Keras runs on, and its device."""
 
 import functools
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
 
-Tensor: TypeAlias = Any
-Shape: TypeAlias = Any
+type Tensor = Any
+type Shape = Any
 NAME: str = keras.backend.backend()
 #: Whether each new shape costs a compilation, which makes padding to few shapes worth while.
 COMPILES = NAME != "torch"

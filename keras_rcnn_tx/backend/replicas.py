@@ -12,7 +12,6 @@ from typing import Any
 import keras
 
 from keras_rcnn_tx.backend.framework import NAME, Tensor
-from keras_rcnn_tx.errors import InputError
 
 if NAME == "tensorflow":
     import tensorflow as tf
@@ -33,8 +32,6 @@ def data_parallel() -> Iterator[None]:
             if len(devices) > 1:
                 stack.enter_context(tf.distribute.MirroredStrategy(devices).scope())
         elif NAME == "torch" and int(os.environ.get("LOCAL_WORLD_SIZE", 0)):  # set by torchrun
-            if tuple(map(int, keras.__version__.split(".")[:2])) < (3, 16):
-                raise InputError("Training under torchrun needs Keras 3.16 or later.")
             keras.distribution.initialize()
             stack.callback(torch.distributed.destroy_process_group)
         yield

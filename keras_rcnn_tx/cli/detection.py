@@ -13,7 +13,7 @@ from keras_rcnn_tx.cli.models import model_to_train, on_all_devices, open_model
 from keras_rcnn_tx.cli.output import json_list, print_json, print_table, say_problems
 from keras_rcnn_tx.console import printable, say, tracked
 from keras_rcnn_tx.data import Augmentation, load_detection, write_detections
-from keras_rcnn_tx.data.image_index import is_image, walk
+from keras_rcnn_tx.data.folders import is_image, walk
 from keras_rcnn_tx.data.splits import SPELLINGS
 from keras_rcnn_tx.data.writing import check_unused
 from keras_rcnn_tx.errors import InputError, listing

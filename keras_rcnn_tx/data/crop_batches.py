@@ -9,8 +9,9 @@ from PIL import Image
 from keras_rcnn_tx.data.augmentation import Augmentation
 from keras_rcnn_tx.data.detection_batches import CACHE_BYTES, DetectionBatches
 from keras_rcnn_tx.data.detection_data import DetectionData, Sample
-from keras_rcnn_tx.data.images import Resize, Size, read_image
+from keras_rcnn_tx.data.images import Size, read_image
 from keras_rcnn_tx.data.overlap import areas, shared_areas
+from keras_rcnn_tx.data.resizing import Resize
 from keras_rcnn_tx.data.tiling import Tile, Tiling
 
 #: The share of crops that fall anywhere, and so are mostly empty. The rest each hold an object.
@@ -91,7 +92,7 @@ class CropBatches(DetectionBatches):
                 for level, side in enumerate(longer)
                 if self.tiling.least_side(level) <= side <= 0.8 * self.side
             ]
-            level = rng.choice(fitting or [len(scales) - 1])
+            level = int(rng.choice(fitting or [len(scales) - 1]))
             side = np.minimum(self.side / scales[level], extent)
             slack = np.maximum(0.8 * side - (box[2:] - box[:2]), 0)
             corner = (box[:2] + box[2:] - side) / 2 + rng.uniform(-0.5, 0.5, 2) * slack
@@ -101,7 +102,7 @@ class CropBatches(DetectionBatches):
             corner = rng.uniform(-0.2 * side, extent - 0.8 * side)
         side = np.floor(side)
         corner = corner.round().clip(0, extent - side)
-        return Tile(np.concatenate([corner, corner + side]), scales[level], int(level))
+        return Tile(np.concatenate([corner, corner + side]), scales[level], level)
 
 
 def most_in_a_window(data: DetectionData, side: float) -> int:

@@ -11,7 +11,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -20,12 +20,13 @@ from keras_rcnn_tx.data.conventions import checked_proposals
 from keras_rcnn_tx.data.detection_batches import pad_rows
 from keras_rcnn_tx.data.detection_data import Sample
 from keras_rcnn_tx.data.detections import Detections
-from keras_rcnn_tx.data.images import ImageSource, Resize, Size, pad_images, read_image, round_up
+from keras_rcnn_tx.data.images import ImageSource, Size, read_image
+from keras_rcnn_tx.data.resizing import Resize, pad_images, round_up
 from keras_rcnn_tx.data.tiling import Tile, Tiling, distinct_boxes
 from keras_rcnn_tx.devices import cores
 from keras_rcnn_tx.errors import InputError
 
-Source: TypeAlias = ImageSource | Sample
+type Source = ImageSource | Sample
 ANSWERS = ("boxes", "labels", "confidence", "num_detections")
 
 
@@ -40,7 +41,7 @@ class Example(NamedTuple):
     @classmethod
     def of(
         cls, source: Source, resize: Resize, propose: Callable[[Image.Image], Any] | None = None
-    ) -> "Example":
+    ) -> Example:
         image = image_of(source)
         example = cls(resize(image), (image.height, image.width))
         example = example._replace(picture=picture_of(source, example.pixels))
@@ -117,9 +118,8 @@ def answered(
 
     An example's shape in the batch never depends on its neighbours.
     """
-    examples = iter(examples)
     # A batch needs images of one shape, so it looks further than its size.
-    while window := list(itertools.islice(examples, 1 if count == 1 else 8 * count)):
+    for window in itertools.batched(examples, 1 if count == 1 else 8 * count, strict=False):
         by_shape = collections.defaultdict(list)
         for index, example in enumerate(window):
             if isinstance(example, Example):
@@ -127,8 +127,8 @@ def answered(
                 by_shape[canvas_of(example.pixels.shape[:2]), places].append((index, example))
         answers = {}
         for (canvas, places), members in by_shape.items():
-            for start in range(0, len(members), count):
-                indices, group = zip(*members[start : start + count], strict=True)
+            for batch in itertools.batched(members, count, strict=False):
+                indices, group = zip(*batch, strict=True)
                 group += group[:1] * (count - len(group) if len(window) > 1 else 0)
                 inputs: Any = pad_images([example.pixels for example in group], canvas)
                 if places:

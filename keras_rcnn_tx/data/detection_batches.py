@@ -15,8 +15,9 @@ from keras_rcnn_tx.console import say
 from keras_rcnn_tx.data.augmentation import LEAST_VISIBLE, Augmentation
 from keras_rcnn_tx.data.batches import Batches
 from keras_rcnn_tx.data.detection_data import DetectionData, Sample
-from keras_rcnn_tx.data.images import Resize, Size, pad_images, read_image, round_up
+from keras_rcnn_tx.data.images import Size, read_image
 from keras_rcnn_tx.data.overlap import areas
+from keras_rcnn_tx.data.resizing import Resize, pad_images, round_up
 from keras_rcnn_tx.errors import InputError
 
 CACHE_BYTES = 2 << 30

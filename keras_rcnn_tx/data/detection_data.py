@@ -32,11 +32,11 @@ class Sample:
     extras: Mapping[str, np.ndarray] | None = None  # further targets, each [M, ...]
 
     @classmethod
-    def unlabelled(cls, image: Any) -> "Sample":
+    def unlabelled(cls, image: Any) -> Sample:
         nothing = np.zeros(0, "int32")
         return cls(image, (0, 0), np.zeros((0, 4), "float32"), nothing, nothing > 0)
 
-    def keeping(self, rows: Any) -> "Sample":
+    def keeping(self, rows: Any) -> Sample:
         """Return this image with only those boxes that `rows` indexes."""
         columns = {
             name: getattr(self, name) for name in ("boxes", "labels", "ignore", "crowd", "areas")
@@ -102,15 +102,15 @@ class DetectionData:
             yield from (sample.boxes, sample.labels, sample.ignore, sample.proposals)
             yield from (sample.extras or {}).values()
 
-    def subset(self, samples: Iterable[Sample]) -> "DetectionData":
+    def subset(self, samples: Iterable[Sample]) -> DetectionData:
         return replace(self, samples=list(samples))
 
-    def with_proposals(self, proposals: Sequence[Any]) -> "DetectionData":
+    def with_proposals(self, proposals: Sequence[Any]) -> DetectionData:
         """Return the same data with boxes [R, 4] for each image, in place of selective search's."""
         pairs = self._beside(proposals, "proposals")
         return self.subset(replace(s, proposals=checked_proposals(boxes)) for s, boxes in pairs)
 
-    def with_target(self, name: str, values: Sequence[Any]) -> "DetectionData":
+    def with_target(self, name: str, values: Sequence[Any]) -> DetectionData:
         """Return the same data with a further target [M, ...] for each image's M boxes."""
         for number, (sample, value) in enumerate(self._beside(values, name)):
             if len(value) != len(sample.labels):
@@ -130,9 +130,7 @@ class DetectionData:
             raise InputError(f"There are {len(self)} images, but {name} for {len(values)}.")
         return zip(self, values, strict=True)
 
-    def readable(
-        self, progress: Callable[[Iterable[Any]], Iterable[Any]] = iter
-    ) -> "DetectionData":
+    def readable(self, progress: Callable[[Iterable[Any]], Iterable[Any]] = iter) -> DetectionData:
         """Decode every image. Return the data without those that fail, which join `problems`."""
 
         def fault(sample: Sample) -> str | None:
@@ -142,12 +140,12 @@ class DetectionData:
                 return f"{error}. It is left out."
             return None
 
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
+        with ThreadPoolExecutor(os.process_cpu_count()) as pool:
             faults = list(progress(pool.map(fault, self.samples)))
         whole = [sample for sample, fault in zip(self, faults, strict=True) if not fault]
         return replace(self, samples=whole, problems=[*self.problems, *filter(None, faults)])
 
-    def hold_out(self, share: float, seed: int = 0) -> tuple["DetectionData", "DetectionData"]:
+    def hold_out(self, share: float, seed: int = 0) -> tuple[DetectionData, DetectionData]:
         """Split off about `share` of the images at random, but never most of any class's."""
         showing = collections.Counter(k for sample in self for k in set(sample.labels.tolist()))
         spare = {label: count // 3 for label, count in showing.items()}
@@ -160,7 +158,7 @@ class DetectionData:
         rest = self.subset(sample for index, sample in enumerate(self) if index not in held)
         return rest, self.subset(self[index] for index in sorted(held))
 
-    def classes_in_turn(self, seed: int = 0) -> "DetectionData":
+    def classes_in_turn(self, seed: int = 0) -> DetectionData:
         """Return the images shuffled so that any first part of them shows the classes evenly."""
         seen: collections.Counter[int] = collections.Counter()
         turns: list[tuple[int, int, int]] = []
@@ -170,7 +168,7 @@ class DetectionData:
             turns.append((min(seen[label] for label in labels), len(turns), index))
         return self.subset(self[index] for *_, index in sorted(turns))
 
-    def with_classes(self, class_names: Sequence[str]) -> "DetectionData":
+    def with_classes(self, class_names: Sequence[str]) -> DetectionData:
         """Return the same data with labels that count through `class_names`, matched by name."""
         names = list(class_names)
         if names == self.class_names:

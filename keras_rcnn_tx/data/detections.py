@@ -32,7 +32,7 @@ class Detections:
     picture: Any = field(default=None, repr=False)  # the image's path, or its pixels at any size
 
     @classmethod
-    def joined(cls, parts: Sequence["Detections"]) -> "Detections":
+    def joined(cls, parts: Sequence[Detections]) -> Detections:
         """Return one image's `parts`, one after another."""
         names = ("boxes", "labels", "scores")
         columns: dict[str, Any] = {
@@ -41,7 +41,7 @@ class Detections:
         extras = {key: np.concatenate([p.extras[key] for p in parts]) for key in parts[0].extras}
         return replace(parts[0], **columns, extras=extras)
 
-    def keeping(self, rows: Any) -> "Detections":
+    def keeping(self, rows: Any) -> Detections:
         """Return those of the detections that `rows` indexes."""
         extras = {name: column[rows] for name, column in self.extras.items()}
         columns = {name: getattr(self, name)[rows] for name in ("boxes", "labels", "scores")}

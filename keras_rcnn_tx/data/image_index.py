@@ -4,30 +4,15 @@ import collections
 import itertools
 import os
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePosixPath
 
+from keras_rcnn_tx.data.folders import is_image
 from keras_rcnn_tx.data.images import SUFFIXES
 from keras_rcnn_tx.data.splits import splits_named_in
 
 # Pascal VOC keeps masks under the same names as its photos.
 MASK_FOLDERS = {"segmentationclass", "segmentationobject", "masks"}
-
-
-def walk(root: Path) -> Iterator[Path]:
-    """Yield the files under `root` in order, through links, but not what systems hide there."""
-    visited = set()
-    for folder, folders, files in os.walk(root, followlinks=True):
-        if (real := Path(folder).resolve()) in visited:
-            folders.clear()
-            continue
-        visited.add(real)
-        folders[:] = sorted(f for f in folders if not f.startswith(".") and f != "__MACOSX")
-        yield from (Path(folder, name) for name in sorted(files) if not name.startswith("."))
-
-
-def is_image(path: Path) -> bool:
-    return path.suffix.lower() in SUFFIXES
 
 
 def _folded(name: str) -> str:

@@ -4,9 +4,10 @@ import collections
 import os
 from pathlib import Path
 
+from keras_rcnn_tx.data.folders import is_image, walk
 from keras_rcnn_tx.data.formats import box_list, coco, voc, yolo
 from keras_rcnn_tx.data.formats.record import Annotations
-from keras_rcnn_tx.data.image_index import ImageIndex, is_image, walk
+from keras_rcnn_tx.data.image_index import ImageIndex
 from keras_rcnn_tx.data.splits import SPELLINGS, canonical, splits_named_in
 from keras_rcnn_tx.data.text import read_lines
 from keras_rcnn_tx.errors import InputError

@@ -32,7 +32,7 @@ class ParallelText:
     dropped: int = 0
 
     @classmethod
-    def of(cls, pairs: Iterable[tuple[str, str]]) -> "ParallelText":
+    def of(cls, pairs: Iterable[tuple[str, str]]) -> ParallelText:
         """Compose (NFC) and strip each side, and drop each pair that has an empty one."""
         if isinstance(pairs, cls):
             return pairs
@@ -61,10 +61,10 @@ class ParallelText:
             return ParallelText(self.sources[index], self.targets[index])
         return self.sources[index], self.targets[index]
 
-    def swapped(self) -> "ParallelText":
+    def swapped(self) -> ParallelText:
         return ParallelText(self.targets, self.sources, self.dropped)
 
-    def hold_out(self, count: int, seed: int = 0) -> tuple["ParallelText", "ParallelText"]:
+    def hold_out(self, count: int, seed: int = 0) -> tuple[ParallelText, ParallelText]:
         """Split off the pairs of `count` random source sentences, so that none is in both parts."""
         distinct = list(dict.fromkeys(self.sources))
         chosen = set(random.Random(seed).sample(distinct, min(count, len(distinct) // 2)))

@@ -57,7 +57,7 @@ class Tokenizer(Configurable):
     @classmethod
     def train(
         cls, pairs: ParallelText | Iterable[tuple[str, str]], vocab_size: int | None = None
-    ) -> "Tokenizer":
+    ) -> Tokenizer:
         """Learn up to `vocab_size` pieces from both sides of `pairs`; by default, more from more text."""
         pairs = ParallelText.of(pairs)
         lines = [*pairs.sources, *pairs.targets]

@@ -37,8 +37,7 @@ class Lines:
         self, lines: Iterable[str], search: Callable[[list[list[int]]], Any], n_best: int = 1
     ) -> Iterator[list[Hypothesis]]:
         """Yield each line's best translations. `search` gives each source a list of (ids, score)."""
-        lines = iter(lines)
-        while window := list(itertools.islice(lines, WINDOW)):
+        for window in itertools.batched(lines, WINDOW, strict=False):
             pieces = [self._pieces(line) for line in window]
             outputs = iter(search(self.encode(text for line in pieces for text in line)))
             for line in pieces:

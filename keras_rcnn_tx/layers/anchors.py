@@ -53,7 +53,7 @@ class Anchors(Float32Layer):
         largest: float,
         strides: Sequence[int],
         ratios: Sequence[float] = (0.5, 1, 2),
-    ) -> "Anchors":
+    ) -> Anchors:
         """Return anchors from `smallest` to `largest` pixels, at most about 1.6 times apart."""
         per_level = int(np.ceil((np.log(largest / smallest) / np.log(1.6) + 1) / len(strides)))
         sizes = np.geomspace(smallest, largest, per_level * len(strides)).round().astype(int)

@@ -3,8 +3,6 @@
 Shapes: B images of H × W × 3, RGB in 0..255. Sizes are (height, width).
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 import keras

@@ -53,7 +53,7 @@ class Checkpoint:
         self._filled: set[int] = set()
 
     @classmethod
-    def open(cls, path: Path) -> "Checkpoint":
+    def open(cls, path: Path) -> Checkpoint:
         """Read a `.safetensors` file."""
         import safetensors.numpy
 
@@ -62,7 +62,7 @@ class Checkpoint:
         except safetensors.SafetensorError as error:
             raise InputError(f"{path} is not a whole safetensors file: {error}") from error
 
-    def renamed(self, rules: Iterable[tuple[str, Any]]) -> "Checkpoint":
+    def renamed(self, rules: Iterable[tuple[str, Any]]) -> Checkpoint:
         """Return these tensors with each (pattern, replacement) applied to their names in turn."""
         tensors = self.tensors
         for pattern, replacement in rules:

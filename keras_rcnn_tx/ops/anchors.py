@@ -3,8 +3,6 @@
 Shapes: B images, maps of H × W cells, k anchors a cell. Sizes are (height, width) in pixels.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

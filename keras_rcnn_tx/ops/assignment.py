@@ -5,8 +5,6 @@ Rows join one at a time, each along its shortest augmenting path (Jonker and Vol
 Shapes: B problems of M rows and Q columns. Values for each problem are [B, 1].
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from keras import ops

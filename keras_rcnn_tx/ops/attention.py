@@ -4,8 +4,6 @@ Shapes: any leading axes, such as B sequences and H heads; T queries and S keys 
 A mask broadcasts to [..., T, S] and is True where a query may look.
 """
 
-from __future__ import annotations
-
 from keras import ops
 
 from keras_rcnn_tx import backend

@@ -3,8 +3,6 @@
 Shapes: B images, N and M boxes. Boxes are xyxy pixels; sizes are (height, width).
 """
 
-from __future__ import annotations
-
 import math
 
 from keras import ops

@@ -3,8 +3,6 @@
 Shapes: B sentences of T tokens, from a vocabulary of V.
 """
 
-from __future__ import annotations
-
 from keras import ops
 
 from keras_rcnn_tx.backend import Tensor

@@ -3,8 +3,6 @@
 Shapes: B images, R regions, K classes, D detections.
 """
 
-from __future__ import annotations
-
 from keras import ops
 
 from keras_rcnn_tx.backend import Tensor

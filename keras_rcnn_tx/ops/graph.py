@@ -2,8 +2,8 @@
 
 import functools
 import inspect
-from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from collections.abc import Callable, Sequence
+from typing import Any, cast, get_args, get_origin
 
 import keras
 from keras import ops
@@ -12,7 +12,6 @@ from keras_rcnn_tx import backend
 from keras_rcnn_tx.backend import Tensor
 from keras_rcnn_tx.serialization import Float32Layer, register
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 _FUNCTIONS: dict[str, Callable[..., Any]] = {}
 
 
@@ -29,15 +28,15 @@ class OpLayer(Float32Layer):
         return _FUNCTIONS[self.function](**tensors, **self.settings)
 
 
-def op(function: Function, fuse: bool = False) -> Function:
+def op[F: Callable[..., Any]](function: F, fuse: bool = False) -> F:
     """Decorate a function whose tensor parameters are annotated as `Tensor`, or lists of them."""
     signature = inspect.signature(function)
-    kinds = {name: str(parameter.annotation) for name, parameter in signature.parameters.items()}
-    static = [name for name, kind in kinds.items() if "Tensor" not in kind]
+    kinds = {name: parameter.annotation for name, parameter in signature.parameters.items()}
+    static = [name for name, kind in kinds.items() if Tensor not in (kind, *get_args(kind))]
     run = backend.fuse(function, static) if fuse else function
 
     def convert(name: str, value: Any) -> Any:
-        if kinds[name].startswith("Sequence"):
+        if get_origin(kinds[name]) is Sequence:
             return [ops.convert_to_tensor(item) for item in value]
         return ops.convert_to_tensor(value)
 
@@ -51,10 +50,10 @@ def op(function: Function, fuse: bool = False) -> Function:
         return run(**{k: convert(k, v) for k, v in tensors.items()}, **settings)
 
     _FUNCTIONS[function.__name__] = call
-    return cast(Function, call)
+    return cast(F, call)
 
 
-def fused_op(function: Function) -> Function:
+def fused_op[F: Callable[..., Any]](function: F) -> F:
     """Like `op`, and compiled as one piece even where its caller is not."""
     return op(function, fuse=True)
 

@@ -3,8 +3,6 @@
 Shapes: B rows, N items, K chosen items. An index of -1 is an empty place.
 """
 
-from __future__ import annotations
-
 from keras import ops
 
 from keras_rcnn_tx.backend import Tensor, take_rows

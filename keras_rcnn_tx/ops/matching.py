@@ -3,8 +3,6 @@
 Shapes: B images, N candidates (anchors or proposals), M true boxes, S samples.
 """
 
-from __future__ import annotations
-
 from keras import ops
 
 from keras_rcnn_tx.backend import Tensor

@@ -1,7 +1,5 @@
 """Layer normalisation as one compiled piece, where Keras's is a dozen passes over the tokens."""
 
-from __future__ import annotations
-
 from keras import ops
 
 from keras_rcnn_tx.backend import Tensor

@@ -3,8 +3,6 @@
 Shapes: B images, A anchors of one map, R proposals.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from keras import ops

@@ -3,8 +3,6 @@
 Shapes: B images, R boxes, maps of H × W × C, h × w bins.
 """
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Sequence

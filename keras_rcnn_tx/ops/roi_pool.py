@@ -6,8 +6,6 @@ sides are powers of `TAPS`, and each bin is the union of `TAPS` × `TAPS` overla
 Shapes: B images, R boxes, maps of H × W × C, h × w bins.
 """
 
-from __future__ import annotations
-
 import functools
 import itertools
 import math

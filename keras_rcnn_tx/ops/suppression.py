@@ -3,8 +3,6 @@
 Shapes: B images, N boxes, K places in the output, T boxes in a tile.
 """
 
-from __future__ import annotations
-
 import numpy as np
 from keras import ops
 

@@ -9,8 +9,8 @@ import numpy as np
 from keras_rcnn_tx import backend, devices, layers
 from keras_rcnn_tx.data import DetectionData, Resize, SelectiveSearch, Tiling
 from keras_rcnn_tx.data.crop_batches import most_in_a_window
-from keras_rcnn_tx.data.images import round_up
 from keras_rcnn_tx.data.overlap import overlaps
+from keras_rcnn_tx.data.resizing import round_up
 from keras_rcnn_tx.data.tiling import LEVEL_STEP
 from keras_rcnn_tx.models import (
     RCNN,

@@ -101,7 +101,7 @@ class Muon(keras.optimizers.Optimizer):
         momentum.assign(moved)
         steps = orthogonalized(stacked + self.momentum * moved)
         steps = ops.unstack(steps * (UPDATE_SIZE * stacked.shape[2] ** 0.5))
-        return list(map(turned, steps, gradients))
+        return list(map(turned, steps, gradients, strict=True))
 
     def _adam(self, gradients: list[Tensor]) -> list[Tensor]:
         if not gradients:

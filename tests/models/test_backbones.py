@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import keras_rcnn_tx as krt
-from keras_rcnn_tx.data.images import pad_images
+from keras_rcnn_tx.data.resizing import pad_images
 from tests.frameworks import array, close, reloaded
 
 

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import keras_rcnn_tx as krt
-from keras_rcnn_tx.data.images import pad_images
+from keras_rcnn_tx.data.resizing import pad_images
 from keras_rcnn_tx.data.synthetic import draw_scenes
 from keras_rcnn_tx.models.base import named_layers
 from tests.frameworks import BACKEND, array, close, reloaded

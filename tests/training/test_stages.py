@@ -21,7 +21,7 @@ def test_which_weights_move_in_each_of_the_four_steps(scenes, tmp_path):
         return {part: getattr(model, part).get_weights() for part in PARTS}
 
     def moved(before, after):
-        return {p for p in PARTS if not all(map(np.array_equal, before[p], after[p]))}
+        return {p for p in PARTS if not all(map(np.array_equal, before[p], after[p], strict=True))}
 
     def optimizer(view):
         starts.append(weights())
@@ -30,7 +30,7 @@ def test_which_weights_move_in_each_of_the_four_steps(scenes, tmp_path):
     with Run(model, Budget(steps=60), tmp_path / "m.keras") as run:
         stages = DetectorTraining(run, optimizer, lambda step, done: 4e-3, batch_size=4)
         ends = [weights() for _ in stages.alternately(model, draw_scenes(120, SCENE))]
-    assert list(map(moved, starts, ends)) == [
+    assert list(map(moved, starts, ends, strict=True)) == [
         {"backbone", "pyramid", "rpn"},
         {"backbone", "pyramid", "box_head"},
         {"rpn"},

@@ -47,7 +47,7 @@ def number(value: Any, where: str) -> float:
     try:
         if math.isfinite(result := float(value)):
             return result
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         pass
     raise InputError(f"{where}: expected a number such as 12.5, but found {value!r:.40}.")
 
@@ -61,7 +61,7 @@ def recorded_size(height: Any, width: Any) -> tuple[float, float] | None:
     """Return the size that a file records, or None where it is blank or 0×0."""
     try:
         size = float(height), float(width)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return None
     return size if min(size) > 0 else None
 

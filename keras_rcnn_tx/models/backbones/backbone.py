@@ -45,7 +45,7 @@ class ImageNetBackbone(Backbone):
 
     def __init__(
         self,
-        graph: Callable[[Tensor, Tensor, "Blocks"], dict[int, Tensor]],
+        graph: Callable[[Tensor, Tensor, Blocks], dict[int, Tensor]],
         strides: Sequence[int] | None,
         /,
         **kwargs: Any,

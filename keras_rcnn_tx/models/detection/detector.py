@@ -24,7 +24,7 @@ from keras_rcnn_tx.data import (
 )
 from keras_rcnn_tx.data.conventions import FILLER, check_images, check_targets
 from keras_rcnn_tx.data.detecting import ANSWERS, Pipeline, Source, answered, image_count
-from keras_rcnn_tx.data.images import round_up
+from keras_rcnn_tx.data.resizing import round_up
 from keras_rcnn_tx.errors import InputError, listing
 from keras_rcnn_tx.layers import DetectionFilter, Linear
 from keras_rcnn_tx.models import exporting
@@ -34,7 +34,7 @@ BATCH, SMALL_SIDE = 8, 320
 
 
 def _filter_setting(name: str, doc: str) -> Any:
-    def change(model: "Detector", value: Any) -> None:
+    def change(model: Detector, value: Any) -> None:
         setattr(model.detection_filter, name, value)
         model.forget_compiled_functions()
 

@@ -14,7 +14,7 @@ from keras_rcnn_tx import layers
 from keras_rcnn_tx.backend import Tensor
 from keras_rcnn_tx.data import Tiling
 from keras_rcnn_tx.data.detecting import Example, Source, each_image, prepared
-from keras_rcnn_tx.data.images import round_up
+from keras_rcnn_tx.data.resizing import round_up
 from keras_rcnn_tx.errors import InputError
 from keras_rcnn_tx.models.backbones import load_backbone
 from keras_rcnn_tx.models.base import seeded

@@ -2,8 +2,8 @@
 
     python THIS_FILE IMAGE... [--min-score X]
 
-In Python, `load()(images, min_score)` gives a `Detections` for each image. It needs NumPy, Pillow,
-and ONNX Runtime or TensorFlow; selective search also needs opencv-contrib-python-headless.
+In Python, `load()(images, min_score)` gives a `Detections` for each image. It needs Python 3.14, NumPy,
+Pillow, and ONNX Runtime or TensorFlow; selective search also needs opencv-contrib-python-headless.
 """
 
 import argparse

@@ -96,6 +96,8 @@ def _parsed(module: str) -> tuple[list[str], list[ast.stmt]]:
 def _defined(node: Any) -> list[str]:
     if isinstance(node, ast.FunctionDef | ast.ClassDef):
         return [node.name]
+    if isinstance(node, ast.TypeAlias):
+        return [node.name.id]
     targets = getattr(node, "targets", [node.target] if isinstance(node, ast.AnnAssign) else [])
     return [n.id for target in targets for n in ast.walk(target) if isinstance(n, ast.Name)]
 

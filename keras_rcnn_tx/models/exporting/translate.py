@@ -2,9 +2,10 @@
 
     python THIS_FILE < SOURCES > TRANSLATIONS
 
-In Python, `load()(lines)` gives their translations. It needs TensorFlow and SentencePiece.
+In Python, `load()(lines)` gives their translations. It needs Python 3.14, TensorFlow and SentencePiece.
 """
 
+import itertools
 import json
 import sys
 from collections.abc import Callable, Iterable
@@ -29,8 +30,7 @@ def load(batch_size: int = 32) -> Callable[[Iterable[str]], list[str]]:
 
     def search(sources: list[list[int]]) -> list[Any]:
         order, found = sorted(range(len(sources)), key=lambda i: len(sources[i])), {}
-        for start in range(0, len(order), batch_size):
-            rows = order[start : start + batch_size]
+        for rows in itertools.batched(order, batch_size, strict=False):
             batch = np.full((len(rows), len(sources[rows[-1]])), tokenizer.pad_id, "int32")
             for row, index in zip(batch, rows, strict=True):
                 row[: len(sources[index])] = sources[index]

@@ -59,7 +59,7 @@ class SearchOptions:
 
 
 def search_all(
-    model: "Translator", sources: Sequence[Sequence[int]], options: SearchOptions
+    model: Translator, sources: Sequence[Sequence[int]], options: SearchOptions
 ) -> list[list[tuple[list[int], float]]]:
     """Return for each source its best outputs, as ids without padding and a score."""
     limit = functools.partial(_output_limit, model, options)
@@ -92,7 +92,7 @@ def search_all(
     return results
 
 
-def search_in_graph(model: "Translator", options: SearchOptions, source: Tensor) -> dict[str, Any]:
+def search_in_graph(model: Translator, options: SearchOptions, source: Tensor) -> dict[str, Any]:
     """Return the best "ids" [B, L] and "scores" [B] for a padded `source` of any shape."""
     lengths = ops.sum(ops.cast(ops.not_equal(source, model.pad_id), "int32"), axis=1)
     limits = ops.where(lengths > 0, _output_limit(model, options, lengths), 0)
@@ -100,14 +100,14 @@ def search_in_graph(model: "Translator", options: SearchOptions, source: Tensor)
     return {"ids": ids[:, 0], "scores": scores[:, 0]}
 
 
-def _output_limit(model: "Translator", options: SearchOptions, source_length: Tensor) -> Tensor:
+def _output_limit(model: Translator, options: SearchOptions, source_length: Tensor) -> Tensor:
     """In whole numbers, so that the host and a graph in float32 round alike."""
     thousandths = round(1000 * model.length_ratio) * source_length
     return options.max_length or (thousandths + 999) // 1000 + SPARE_TOKENS
 
 
 def _search(
-    model: "Translator",
+    model: Translator,
     options: SearchOptions,
     length: int,
     fewer_rows: tuple[int, ...],

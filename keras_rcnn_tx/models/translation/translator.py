@@ -37,7 +37,7 @@ class Vocabulary(NamedTuple):
     special_ids: tuple[int, ...]  # padding, start, end
 
     @classmethod
-    def of(cls, tokenizer: Any, vocab_size: Any, special_ids: Any) -> "Vocabulary":
+    def of(cls, tokenizer: Any, vocab_size: Any, special_ids: Any) -> Vocabulary:
         if not isinstance(tokenizer, Tokenizer):
             tokenizer, vocab_size = None, vocab_size or tokenizer
         sizes = vocab_size or (tokenizer and tokenizer.vocab_size)
