@@ -1,14 +1,34 @@
 """Progress for people, on standard error."""
 
+import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, cast
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
+
+class _Log:
+    """Standard error, whose reader may go away: a closed pipe or terminal must not end a run."""
+
+    def write(self, text: str) -> None:
+        try:
+            sys.stderr.write(text)
+            sys.stderr.flush()
+        except OSError:
+            # Warnings, and Python's last flush, would fail in the same way.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(sys.stderr, name)
+
+
 # Class names and file names are text, never markup.
-console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+console = Console(
+    file=cast(Any, _Log()), markup=False, highlight=False, emoji=False, soft_wrap=True
+)
 
 
 def printable(text: object) -> str:
@@ -18,6 +38,16 @@ def printable(text: object) -> str:
 
 def say(text: object) -> None:
     console.print(printable(text))
+
+
+def say_problems(problems: Sequence[str], limit: int = 5) -> None:
+    for problem in problems[:limit]:
+        say(f"note: {problem}")
+    if len(problems) > limit:
+        say(
+            f"note: {len(problems) - limit} more; `keras-rcnn-tx inspect` and the data's `problems` "
+            "list them all."
+        )
 
 
 def say_settings(settings: Mapping[str, Any]) -> None:
@@ -36,6 +66,7 @@ def progress_bar() -> Progress:
         console=console,
         transient=True,
         redirect_stdout=False,
+        redirect_stderr=False,
         disable=not console.is_terminal,
     )
 

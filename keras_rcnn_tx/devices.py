@@ -8,16 +8,19 @@ import re
 import shutil
 import subprocess
 from collections.abc import Iterator
+from importlib import metadata
 from pathlib import Path
 
 from keras_rcnn_tx import backend
 from keras_rcnn_tx.console import console
 
+#: How to give each backend an NVIDIA card on Linux, and what differs on Windows.
 GPU_INSTALL = {
-    "jax": 'pip install "jax[cuda12]"',
-    "tensorflow": 'pip install "tensorflow[and-cuda]"',
-    "torch": "install a CUDA build of torch",
+    "jax": 'run pip install ".[jax-cuda]" in the project\'s folder',
+    "tensorflow": 'run pip install ".[tensorflow-cuda]" in the project\'s folder',
+    "torch": "install the CUDA build of torch that pytorch.org names for your system and driver",
 }
+IN_WSL = "work in WSL2, since {} cannot use it on Windows itself, and there {}"
 
 
 def cores() -> int:
@@ -56,6 +59,11 @@ def reuse_freed_memory() -> None:
             ctypes.CDLL(None).mallopt(option, value)
 
 
+def has_card() -> bool:
+    """Return whether the backend computes on a graphics card, which a Mac's own GPU is not."""
+    return bool((gpu := backend.gpu()) and gpu.is_card)
+
+
 def describe() -> str:
     """Return the device's name, for people."""
     several = f"{backend.replicas()} devices on " * (backend.replicas() > 1)
@@ -79,7 +87,9 @@ def fastest_precision() -> str:
 
 def rough_flops() -> float:
     """Return the useful arithmetic a second that a plan may count on. It only ranks model sizes."""
-    flops = 1e13 * backend.replicas() if backend.gpu() else 5e10 * min(cores(), 16)
+    flops = 5e10 * min(cores(), 16)
+    if backend.gpu():
+        flops = (1e13 if has_card() else 1e12) * backend.replicas()
     return flops * (1.8 if backend.NAME == "tensorflow" and fastest_precision() != "float32" else 1)
 
 
@@ -92,10 +102,23 @@ def unused_gpu_notice() -> str | None:
     answer = subprocess.run(query, capture_output=True, text=True, check=False)
     if answer.returncode or not answer.stdout.strip():
         return None
+    remedy = GPU_INSTALL[backend.NAME]
+    if platform.system() == "Windows" and backend.NAME != "torch":
+        remedy = IN_WSL.format(backend.NAME, remedy)
+    elif len(clashing := _cudnn_packages()) > 1:
+        remedy = (
+            f"make a new environment for {backend.NAME} alone, since {' and '.join(clashing)} have "
+            f"overwritten each other's files here, and there {remedy}"
+        )
     return (
         f"An {answer.stdout.splitlines()[0]} is present, but {backend.NAME} is computing on the "
-        f"CPU. To use the card, {GPU_INSTALL[backend.NAME]}, and check CUDA_VISIBLE_DEVICES."
+        f"CPU. To use the card, {remedy}. Check CUDA_VISIBLE_DEVICES too."
     )
+
+
+def _cudnn_packages() -> list[str]:
+    names = {(package.name or "").replace("_", "-") for package in metadata.distributions()}
+    return sorted(name for name in names if re.fullmatch(r"nvidia-cudnn-cu\d+", name))
 
 
 def _processor_facts() -> str:

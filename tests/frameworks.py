@@ -3,6 +3,8 @@
 import keras
 import numpy as np
 
+from keras_rcnn_tx.backend import framework
+
 BACKEND = keras.backend.backend()
 
 
@@ -61,3 +63,16 @@ def randomize(layer, seed=0, scale=0.3):
     rng = np.random.default_rng(seed)
     for weight in layer.weights:
         weight.assign(array(weight) + scale * rng.standard_normal(weight.shape).astype("float32"))
+
+
+def pretend_gpu(patch, gpu):
+    """Make this package and Keras choose as they do with a GPU, while the CPU computes."""
+    patch.setattr(framework, "find_gpu", lambda: gpu)
+    if BACKEND == "tensorflow":
+        import tensorflow as tf
+
+        listed = [*tf.config.list_physical_devices(), tf.config.PhysicalDevice("rehearsal", "GPU")]
+        real = tf.config.list_physical_devices
+        patch.setattr(
+            tf.config, "list_physical_devices", lambda kind=None: real(kind) if kind else listed
+        )

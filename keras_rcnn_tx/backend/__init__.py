@@ -1,8 +1,16 @@
 """Everything that is particular to one framework."""
 
 from keras_rcnn_tx.backend.compiling import fuse, fused_updates, inference_function, while_loop
-from keras_rcnn_tx.backend.feeding import any_shape_dataset
-from keras_rcnn_tx.backend.framework import COMPILES, NAME, Shape, Tensor, gpu, to_numpy
+from keras_rcnn_tx.backend.feeding import prepared_stream
+from keras_rcnn_tx.backend.framework import (
+    COMPILES,
+    NAME,
+    Shape,
+    Tensor,
+    gpu,
+    is_out_of_memory,
+    to_numpy,
+)
 from keras_rcnn_tx.backend.kernels import (
     attention_is_fused,
     portable_weighted_rows,
@@ -16,6 +24,7 @@ from keras_rcnn_tx.backend.kernels import (
     write_step,
 )
 from keras_rcnn_tx.backend.replicas import (
+    batch_multiple,
     data_parallel,
     gathered,
     gradient_share,

@@ -24,8 +24,18 @@ elif NAME == "torch":
     from keras_rcnn_tx.backend.replaying import replayed
 
 
-#: Off while a graph is traced for export, whose runtime may have no XLA.
-ISLANDS = contextvars.ContextVar("islands", default=True)
+#: On while a graph is traced for export, whose runtime may have no XLA.
+EXPORTING = contextvars.ContextVar("exporting", default=False)
+
+
+def has_islands() -> bool:
+    """Return whether TensorFlow is running or tracing ordinary ops, among which XLA can be called.
+
+    In a graph that XLA compiles whole, a compiled function with a gradient would make its inputs
+    constants, and so every batch would compile the graph again.
+    """
+    is_whole = NAME != "tensorflow" or tf.__internal__.get_enclosing_xla_context() is not None
+    return not (is_whole or EXPORTING.get())
 
 
 def fuse(function: Callable[..., Any], static: Sequence[str] = ()) -> Callable[..., Any]:
@@ -38,7 +48,7 @@ def fuse(function: Callable[..., Any], static: Sequence[str] = ()) -> Callable[.
         return jax.jit(function, static_argnames=tuple(static))
     if NAME == "tensorflow":
         island = tf.function(function, jit_compile=True, autograph=False)
-        return lambda *args, **kwargs: (island if ISLANDS.get() else function)(*args, **kwargs)
+        return lambda *args, **kwargs: (island if has_islands() else function)(*args, **kwargs)
     return function
 
 
@@ -95,7 +105,7 @@ def inference_function(
         def compiled(*arrays: Tensor) -> Any:
             return stateless([variable.value for variable in variables], *arrays)
     elif NAME == "tensorflow":
-        compiled = tf.function(function, jit_compile=xla, autograph=False)
+        compiled = tf.function(lambda *arrays: function(*arrays), jit_compile=xla, autograph=False)
     else:
         compiled = torch.no_grad()(function)
 

@@ -7,9 +7,11 @@ from unittest import mock
 
 import keras
 
-from keras_rcnn_tx.backend.compiling import ISLANDS
+from keras_rcnn_tx.backend.compiling import EXPORTING
 from keras_rcnn_tx.errors import InputError
 
+#: Both formats keep this name, by which an export is known as ours.
+GRAPH_NAME = "written_by_keras_rcnn_tx"
 ONNX_OPSET = 18
 ONNX_PASSES = ("optimize_transpose", "fold_constants", "remove_identity")
 
@@ -22,13 +24,12 @@ def write_graph(
 
     signature = [tf.TensorSpec(*spec, name) for name, spec in specs.items()]
 
-    @tf.function(input_signature=signature, autograph=False)
-    def serve(*inputs: Any) -> Any:
-        token = ISLANDS.set(False)
-        try:
+    def traced(*inputs: Any) -> Any:
+        with EXPORTING.set(True):
             return graph(**dict(zip(specs, inputs, strict=True)))
-        finally:
-            ISLANDS.reset(token)
+
+    traced.__name__ = GRAPH_NAME
+    serve = tf.function(traced, signature, autograph=False)
 
     if path.suffix.lower() == ".onnx":
         import onnx
@@ -37,7 +38,9 @@ def write_graph(
         # Its other passes are slow, two of them break attention's reshapes, and runtimes do their work.
         passes = {name: optimizer._optimizers[name] for name in ONNX_PASSES}
         with mock.patch.dict(optimizer._optimizers, passes, clear=True):
-            convert.from_function(serve, signature, ONNX_OPSET, output_path=str(path))
+            convert.from_function(
+                serve, signature, ONNX_OPSET, custom_rewriter=[_exactly], output_path=str(path)
+            )
         try:  # The converter only logs an op that it does not know.
             onnx.checker.check_model(path)
         except onnx.checker.ValidationError as error:
@@ -48,3 +51,30 @@ def write_graph(
         holder = tf.Module()
         holder.serve, holder.weights = serve, [variable.value for variable in model.variables]
         tf.saved_model.save(holder, str(path), serve.get_concrete_function())
+
+
+def _exactly(graph: Any, nodes: list[Any]) -> list[Any]:
+    """Keep tf2onnx from the short cuts that change a result.
+
+    It writes a choice as a product, in which an unchosen infinity becomes NaN, and it rounds the
+    quotient of whole numbers towards zero, which gives `//` and `%` of a negative one wrongly.
+    """
+    from onnx import TensorProto
+
+    for node in list(nodes):
+        kind = graph.get_dtype(node.output[0]) if node.output else None
+        if node.type in ("Select", "SelectV2") and kind == TensorProto.FLOAT:
+            node.set_attr("handles_nan", True)
+        elif node.type in ("FloorDiv", "FloorMod") and kind in (
+            TensorProto.INT32,
+            TensorProto.INT64,
+        ):
+            like = {"dtypes": [kind], "shapes": node.output_shapes}
+            rest = graph.make_node("Mod", node.input, **like).output[0]
+            exact = graph.make_node("Sub", [node.input[0], rest], **like).output[0]
+            if node.type == "FloorDiv":
+                graph.replace_input(node, node.input[0], exact, 0)
+            else:
+                graph.replace_inputs(node, [rest])
+                node.type = "Identity"
+    return graph.get_nodes()

@@ -1,59 +1,93 @@
-"""Batches of changing shapes, for TensorFlow's `fit`."""
+"""A stream of batches on its way into Keras: each is prepared on the host, and shapes may change.
 
-import contextlib
-import itertools
-from collections.abc import Iterable, Iterator
+Keras's own adapters still do the reading, with their shuffling, workers and epochs. They are not in
+its public API, but nothing else there sees the batches of every kind of data set.
+"""
+
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
 import numpy as np
+from keras.src.trainers.data_adapters import get_data_adapter
+from keras.src.trainers.data_adapters.generator_data_adapter import GeneratorDataAdapter
 
-from keras_rcnn_tx.backend.framework import NAME, to_numpy
+from keras_rcnn_tx.backend.framework import NAME
+from keras_rcnn_tx.errors import InputError
 
 if NAME == "tensorflow":
     import tensorflow as tf
 
+type Prepare = Callable[[Any], Any]
 
-def any_shape_dataset(batches: Iterable[Any]) -> Any:
-    """Return `batches` in a form whose shapes may change from one batch to the next.
 
-    Only TensorFlow needs it: Keras fixes the signature there from the first two batches.
+def prepared_stream(batches: Any, first: Prepare, each: Prepare, shuffle: bool = False) -> Any:
+    """Return `batches` for Keras, which then gets `each` of them. `first` gets one at once.
+
+    On TensorFlow a `tf.data.Dataset` stays one, so there `each` can only look.
     """
-    if NAME != "tensorflow" or isinstance(batches, tf.distribute.DistributedDataset):
+    if NAME == "tensorflow" and isinstance(batches, tf.distribute.DistributedDataset):
         return batches
-    dataset = batches if isinstance(batches, tf.data.Dataset) else _from_batches(batches)
+    if isinstance(batches, Iterator):
+        batches = (tuple(batch) if isinstance(batch, list) else batch for batch in batches)
+    is_indexed = isinstance(batches, keras.utils.PyDataset)
+    source = get_data_adapter(batches, shuffle=shuffle and is_indexed and bool(batches.num_batches))
+    if NAME == "tensorflow" and isinstance(batches, tf.data.Dataset):
+        dataset = _watched(batches, each)
+        first(next(source.get_numpy_iterator()))
+        return _without_booleans(dataset)
+    example = first(batches[0] if is_indexed else next(iter(source.get_numpy_iterator())))
+    return _Prepared(source, each, example, getattr(batches, "uniform", False))
+
+
+class _Prepared(GeneratorDataAdapter):
+    def __init__(self, source: Any, prepare: Prepare, example: Any, uniform: bool) -> None:
+        self.generator = lambda: map(prepare, source.get_numpy_iterator())
+        self.on_epoch_begin, self.on_epoch_end = source.on_epoch_begin, source.on_epoch_end
+        self.source = source
+        self.example = example
+        self.uniform = uniform
+
+    @property
+    def num_batches(self) -> int | None:
+        return self.source.num_batches
+
+    def get_tf_dataset(self) -> Any:
+        """Keras would fix every size that the first two batches share."""
+
+        def spec(array: np.ndarray) -> Any:
+            if self.uniform:
+                return tf.TensorSpec(array.shape, array.dtype)
+            last = array.shape[-1] if array.ndim > 2 else None  # colours, or a box's coordinates
+            return tf.TensorSpec([*[None] * (array.ndim - 1), last], array.dtype)
+
+        signature = keras.tree.map_structure(spec, self.example)
+        dataset = tf.data.Dataset.from_generator(self.generator, output_signature=signature)
+        options = tf.data.Options()
+        options.autotune.enabled = False  # Its thread can hold up the exit by a minute.
+        return _without_booleans(dataset).prefetch(2).with_options(options)
+
+
+def _watched(dataset: Any, look: Prepare) -> Any:
+    if not all(isinstance(spec, tf.TensorSpec) for spec in tf.nest.flatten(dataset.element_spec)):
+        raise InputError("This data set has ragged tensors. Pad them, as padded_batch does.")
+
+    def on_host(*arrays: np.ndarray) -> bool:
+        look(tf.nest.pack_sequence_as(dataset.element_spec, arrays))
+        return True
+
+    def after_a_look(*batch: Any) -> Any:
+        with tf.control_dependencies([tf.numpy_function(on_host, tf.nest.flatten(batch), "bool")]):
+            return tf.nest.map_structure(tf.identity, batch)
+
+    return dataset.map(tf.autograph.experimental.do_not_convert(after_a_look))
+
+
+def _without_booleans(dataset: Any) -> Any:
+    """Under a strategy Keras averages the first batch over the replicas, which booleans cannot be."""
 
     def number(x: Any) -> Any:
         return tf.cast(x, "int32") if x.dtype == "bool" else x
 
-    # Under a strategy Keras averages the first batch over the replicas, which booleans cannot be.
     shared = tf.distribute.has_strategy()
     return dataset.map(lambda *batch: tf.nest.map_structure(number, batch)) if shared else dataset
-
-
-def _from_batches(batches: Iterable[Any]) -> Any:
-    def arrays(batch: Any) -> Any:
-        return keras.tree.map_structure(to_numpy, keras.tree.lists_to_tuples(batch))
-
-    def spec(array: np.ndarray) -> Any:
-        if getattr(batches, "uniform", False):
-            return tf.TensorSpec(array.shape, array.dtype)
-        last = array.shape[-1] if array.ndim > 2 else None  # colours, or a box's coordinates
-        return tf.TensorSpec([*[None] * (array.ndim - 1), last], array.dtype)
-
-    first = next(iter(batches))
-    source = itertools.chain([first], batches) if isinstance(batches, Iterator) else batches
-
-    def epoch() -> Iterator[Any]:
-        getattr(batches, "on_epoch_begin", lambda: None)()
-        yield from map(arrays, source)
-        getattr(batches, "on_epoch_end", lambda: None)()
-
-    signature = keras.tree.map_structure(spec, arrays(first))
-    dataset = tf.data.Dataset.from_generator(epoch, output_signature=signature)
-    with contextlib.suppress(TypeError):  # A generator has no length.
-        length = len(batches)  # type: ignore[arg-type]
-        dataset = dataset.apply(tf.data.experimental.assert_cardinality(length))
-    options = tf.data.Options()
-    options.autotune.enabled = False  # Its thread can hold up the exit by a minute.
-    return dataset.prefetch(2).with_options(options)

@@ -6,7 +6,7 @@ from typing import Any
 
 from keras import ops
 
-from keras_rcnn_tx.backend.compiling import ISLANDS
+from keras_rcnn_tx.backend.compiling import EXPORTING, has_islands
 from keras_rcnn_tx.backend.framework import NAME, Tensor, gpu
 
 if NAME == "jax":
@@ -48,8 +48,7 @@ def skipping_pays(training: bool | None) -> bool:
 
     XLA fuses the pass, a GPU would wait for the host, and TensorFlow's branches train slowly.
     """
-    is_graph = NAME == "tensorflow" and ISLANDS.get()
-    return gpu() is None and (NAME == "torch" or (is_graph and not training))
+    return gpu() is None and (NAME == "torch" or (has_islands() and not training))
 
 
 def weighted_rows(table: Tensor, indices: Sequence[Tensor], weights: Sequence[Tensor]) -> Tensor:
@@ -96,7 +95,7 @@ def with_gradient(function: Callable[..., Tensor], gradient: Callable[..., Tenso
             lambda kept, upstream: (gradient(upstream, *kept), *[None] * (len(kept) - 2)),
         )
         return custom
-    if NAME == "torch" or not ISLANDS.get():
+    if NAME == "torch" or EXPORTING.get():
         return function
 
     def apply(x: Tensor, *others: Any) -> Tensor:

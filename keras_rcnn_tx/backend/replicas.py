@@ -54,6 +54,11 @@ def replicas() -> int:
     return process()[1]
 
 
+def batch_multiple() -> int:
+    """Return the number that must divide the rows of a batch that this process feeds."""
+    return replicas() if NAME == "jax" else 1
+
+
 def gathered(value: Any) -> list[Any]:
     """Return every process's `value`. All of them must call it."""
     values = [value] * process()[1]

@@ -10,13 +10,16 @@ from typing import Any
 
 from keras_rcnn_tx import evaluation, plots, training
 from keras_rcnn_tx.cli.models import model_to_train, on_all_devices, open_model
-from keras_rcnn_tx.cli.output import json_list, print_json, print_table, say_problems
-from keras_rcnn_tx.console import printable, say, tracked
-from keras_rcnn_tx.data import Augmentation, load_detection, write_detections
+from keras_rcnn_tx.cli.output import json_list, print_json, print_table
+from keras_rcnn_tx.console import printable, say, say_problems, tracked
+from keras_rcnn_tx.data import Augmentation, write_detections
 from keras_rcnn_tx.data.folders import is_image, walk
+from keras_rcnn_tx.data.loading import read_detection
 from keras_rcnn_tx.data.splits import SPELLINGS
 from keras_rcnn_tx.data.writing import check_unused
 from keras_rcnn_tx.errors import InputError, listing
+from keras_rcnn_tx.evaluation.detection import check_scorable
+from keras_rcnn_tx.evaluation.overlap import unseen
 from keras_rcnn_tx.models import Detector
 from keras_rcnn_tx.plots.boxes import draw_detections, picture_paths
 from keras_rcnn_tx.training.detection_plan import default_anchor_coverage
@@ -24,7 +27,7 @@ from keras_rcnn_tx.training.detection_plan import default_anchor_coverage
 
 def inspect(args: Namespace) -> None:
     """Count a data set's images and boxes, and list what is amiss."""
-    data = load_detection(args.data, args.split, args.images, args.exif)
+    data = read_detection(args.data, args.split, args.images, args.exif)
     data = data.readable(lambda checks: tracked(checks, len(data), "decoding"))
     counts = data.class_counts()
     report = {
@@ -64,8 +67,7 @@ def train(args: Namespace) -> None:
     if args.val:
         is_split = args.val.lower() in SPELLINGS or not Path(args.val).exists()
         source, split = (args.data, args.val) if is_split else (args.val, None)
-        validation = load_detection(source, split, args.images, args.exif)
-    say_problems(data.problems)
+        validation = read_detection(source, split, args.images, args.exif)
     flips: dict[str, Any] = {
         f"flip_{way}": args.flip in (way, "both") for way in ("horizontal", "vertical")
     }
@@ -107,7 +109,7 @@ def detect(args: Namespace) -> int:
     if args.out:
         check_unused(args.out)
     ids_from = (
-        load_detection(args.ids, images=os.path.commonpath(_folders(paths))) if args.ids else None
+        read_detection(args.ids, images=os.path.commonpath(_folders(paths))) if args.ids else None
     )
     pictures = picture_paths(paths, args.draw) if args.draw else {}
     model, failures = open_model(args, Detector), []
@@ -150,11 +152,14 @@ def evaluate(args: Namespace, model: Detector) -> None:
         raise InputError(
             f"{args.model} is a detector, which is scored on one data set, without a REFERENCE."
         )
-    data = load_detection(args.data, args.split, args.images, args.exif)
+    data = read_detection(args.data, args.split, args.images, args.exif)
     if not args.split and (split := next((s for s in ("test", "val") if s in data.splits), None)):
         data = data.subset(sample for sample in data if split in sample.splits)
         say(f"Scoring the {split} split.")
     say_problems(data.problems)
+    if (rest := unseen(model, data.fingerprints, "images", leave_out=not args.split)) is not None:
+        data = data.subset(data[index] for index in rest)
+    check_scorable(data, model.class_names)
     if args.report:
         args.report.mkdir(parents=True, exist_ok=True)
     found = list(tracked(model.stream(data, min_score=0), len(data), "scoring"))

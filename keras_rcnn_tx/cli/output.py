@@ -7,7 +7,7 @@ from typing import Any
 
 from rich.cells import cell_len
 
-from keras_rcnn_tx.console import printable, say
+from keras_rcnn_tx.console import printable
 
 
 def print_json(value: Any) -> None:
@@ -16,7 +16,7 @@ def print_json(value: Any) -> None:
 
 @contextlib.contextmanager
 def json_list() -> Iterator[Callable[[Any], None]]:
-    """Yield a function that prints one more item of a JSON list, and close the list in any case."""
+    """Yield a function that prints one more item of a JSON list. A list that is cut off stays open."""
     separator = "["
 
     def show(item: Any) -> None:
@@ -24,10 +24,8 @@ def json_list() -> Iterator[Callable[[Any], None]]:
         print(separator, json.dumps(item, ensure_ascii=False), sep="\n", end="", flush=True)
         separator = ","
 
-    try:
-        yield show
-    finally:
-        print("[]" if separator == "[" else "\n]")
+    yield show
+    print("[]" if separator == "[" else "\n]")
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
@@ -40,10 +38,3 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     for name, *numbers in cells:
         padded = (number.rjust(width) for number, width in zip(numbers, widths[1:], strict=True))
         print(name + " " * (widths[0] - cell_len(name)), *padded, sep="  ")
-
-
-def say_problems(problems: Sequence[str], limit: int = 5) -> None:
-    for problem in problems[:limit]:
-        say(f"note: {problem}")
-    if len(problems) > limit:
-        say(f"note: {len(problems) - limit} more; `keras-rcnn-tx inspect` lists them all.")

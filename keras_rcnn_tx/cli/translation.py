@@ -11,9 +11,11 @@ from keras_rcnn_tx.cli.models import model_to_train, on_all_devices, open_model
 from keras_rcnn_tx.cli.output import print_json
 from keras_rcnn_tx.console import tracked
 from keras_rcnn_tx.data import ParallelText, load_parallel
+from keras_rcnn_tx.data.fingerprints import of_sentences
 from keras_rcnn_tx.data.parallel_text import read_pairs
 from keras_rcnn_tx.data.text import read_lines, stream_lines
 from keras_rcnn_tx.errors import InputError
+from keras_rcnn_tx.evaluation.overlap import unseen
 from keras_rcnn_tx.models import Translator
 
 
@@ -77,6 +79,10 @@ def evaluate(args: Namespace, model: Translator) -> None:
         pair[::-1] if args.swap else pair
         for pair in read_pairs(args.data, args.reference, args.columns)
     ]
+    rest = unseen(model, lambda: of_sentences(source for source, _ in pairs), "sentences")
+    if rest is not None:
+        pairs = [pairs[index] for index in rest]
+    model.trained_on = None  # It has been said, and this copy is never saved.
     scores = evaluation.evaluate_translator(
         model,
         pairs,

@@ -80,6 +80,10 @@ class Batches(keras.utils.PyDataset):
         """Yield arrays and plain values that tell these examples from any others."""
         raise NotImplementedError
 
+    def fingerprints(self) -> np.ndarray:
+        """Return a number for each example, by which a model can know it again."""
+        return np.zeros(0, "uint64")
+
     def __len__(self) -> int:
         return len(self.plan)
 
@@ -88,12 +92,16 @@ class Batches(keras.utils.PyDataset):
 
 
 class Steps(keras.utils.PyDataset):
-    """The batches of one epoch after another without end, so that a step's number names its batch."""
+    """The batches of one epoch after another without end, so that a step's number names its batch.
 
-    def __init__(self, batches: Batches, first_step: int = 0) -> None:
+    `fit` takes each batch in so many `parts`.
+    """
+
+    def __init__(self, batches: Batches, first_step: int = 0, parts: int = 1) -> None:
         super().__init__()
         self.batches = copy.copy(batches)
         self.first_step = first_step
+        self.parts = parts
         self.uniform = batches.uniform
 
     @property

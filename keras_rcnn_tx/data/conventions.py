@@ -43,13 +43,9 @@ def check_targets(targets: Mapping[str, np.ndarray], shape: tuple[int, ...], cla
             f"{shape[0]} images need boxes [{shape[0]}, M, 4] and labels [{shape[0]}, M], padded "
             f"with the label -1, but got {boxes.shape} and {labels.shape}."
         )
-    if (wrong := ~np.isin(labels, np.arange(-1, classes))).any():
-        raise InputError(
-            f"Image {np.argwhere(wrong)[0, 0]} has the label {labels[wrong][0]}. Labels run from 0 "
-            f"to {classes - 1}, with -1 for padding and none for background."
-        )
+    check_labels_and_boxes(labels, boxes, classes)
     sides = boxes[..., 2:] - boxes[..., :2]
-    if (wrong := (labels >= 0) & ~(np.isfinite(sides) & (sides > 0)).all(-1)).any():
+    if (wrong := (labels >= 0) & (sides <= 0).any(-1)).any():
         raise InputError(
             f"Image {np.argwhere(wrong)[0, 0]} has the box {boxes[wrong][0].tolist()}, which has no "
             "area. Boxes are left, top, right, bottom, not corner and size."
@@ -57,6 +53,20 @@ def check_targets(targets: Mapping[str, np.ndarray], shape: tuple[int, ...], cla
     if (labels >= 0).any() and boxes[labels >= 0].max() <= 1:
         raise InputError(
             "Boxes are in pixels, but these lie in 0..1. Multiply by the image's size."
+        )
+
+
+def check_labels_and_boxes(labels: np.ndarray, boxes: np.ndarray, classes: int) -> None:
+    """Refuse the values that would spoil a model's weights."""
+    if (wrong := ~np.isin(labels, np.arange(-1, classes))).any():
+        raise InputError(
+            f"Image {np.argwhere(wrong)[0, 0]} has the label {labels[wrong][0]}. Labels run from 0 "
+            f"to {classes - 1}, with -1 for padding and none for background."
+        )
+    if (wrong := (labels >= 0) & ~np.isfinite(boxes).all(-1)).any():
+        raise InputError(
+            f"Image {np.argwhere(wrong)[0, 0]} has the box {boxes[wrong][0].tolist()}. Boxes must "
+            "be finite numbers."
         )
 
 

@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import os
 import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -63,7 +64,9 @@ class DetectionBatches(Batches):
     def rows(self, index: int, rows: np.ndarray) -> Any:
         canvas, indices = self.plan[index].shape, np.take(self.plan[index].indices, rows)
         seeds = [(self.seed, self.epoch, index, row) for row in rows.tolist()]
-        examples = list(_pool().map(functools.partial(self._example, canvas), indices, seeds))
+        # A pool that outlived the batch would have no threads in a forked child.
+        with ThreadPoolExecutor() as pool:
+            examples = list(pool.map(functools.partial(self._example, canvas), indices, seeds))
         inputs: Any = pad_images([example.image for example in examples], canvas)
         if self.proposals:
             proposals = pad_rows([example.proposals for example in examples], self.proposals)
@@ -83,6 +86,9 @@ class DetectionBatches(Batches):
 
     def contents(self) -> Iterator[Any]:
         return self.data.contents()
+
+    def fingerprints(self) -> np.ndarray:
+        return self.data.fingerprints()
 
     def _canvases(self) -> list[Size]:
         sizes = [self.resize.size(sample.size) for sample in self.data]
@@ -146,13 +152,22 @@ class DetectionBatches(Batches):
         return self._cache.image(sample, 2 * size[0] / sample.size[0]), sample, size
 
 
+_CACHING = threading.Lock()
+if hasattr(os, "register_at_fork"):  # A child must not begin with a lock that another thread held.
+    os.register_at_fork(
+        before=_CACHING.acquire, after_in_parent=_CACHING.release, after_in_child=_CACHING.release
+    )
+
+
 class _ImageCache:
     """Decoded images, of which the least recently used make room."""
 
     def __init__(self) -> None:
         self._images: dict[Sample, Image.Image] = {}
         self._bytes = 0
-        self._lock = threading.Lock()
+
+    def __reduce__(self) -> Any:
+        return type(self), ()  # A worker process decodes its own.
 
     def image(self, sample: Sample, scale: float) -> Image.Image:
         """Return the sample's image, shrunk by `scale` if that is below 1."""
@@ -162,7 +177,7 @@ class _ImageCache:
             if scale < 1:
                 size = [max(round(side * scale), 1) for side in image.size]
                 image = image.resize(size, Image.Resampling.BILINEAR)
-        with self._lock:
+        with _CACHING:
             if self._images.pop(sample, None) is None:
                 self._bytes += 4 * image.width * image.height  # Pillow keeps four bytes a pixel.
             self._images[sample] = image
@@ -179,8 +194,3 @@ def pad_rows(arrays: Sequence[np.ndarray], count: int, filler: int = 0) -> np.nd
     for row, array in zip(batch, arrays, strict=True):
         row[: len(array)] = array[:count]
     return batch
-
-
-@functools.cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor()

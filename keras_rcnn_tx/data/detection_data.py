@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 
 from keras_rcnn_tx.data.conventions import checked_proposals
+from keras_rcnn_tx.data.fingerprints import of_images
 from keras_rcnn_tx.data.images import read_image
 from keras_rcnn_tx.errors import InputError, listing
 
@@ -50,6 +51,8 @@ class Sample:
 class DetectionData:
     """A sequence of `Sample`s, with the names of their classes and what was amiss in their files.
 
+    A slice of it is a data set too.
+
     >>> sample = Sample(Path("a.jpg"), (9, 9), np.ones((1, 4)), np.array([1]), np.array([False]))
     >>> DetectionData([sample], ["cat", "dog"]).class_counts()
     {'cat': 0, 'dog': 1}
@@ -66,8 +69,12 @@ class DetectionData:
     def __iter__(self) -> Iterator[Sample]:
         return iter(self.samples)
 
-    def __getitem__(self, index: int) -> Sample:
-        return self.samples[index]
+    @overload
+    def __getitem__(self, index: int) -> Sample: ...
+    @overload
+    def __getitem__(self, index: slice) -> DetectionData: ...
+    def __getitem__(self, index: int | slice) -> Sample | DetectionData:
+        return self.subset(self.samples[index]) if isinstance(index, slice) else self.samples[index]
 
     @property
     def splits(self) -> dict[str, int]:
@@ -101,6 +108,9 @@ class DetectionData:
                 yield np.asarray(sample.image)
             yield from (sample.boxes, sample.labels, sample.ignore, sample.proposals)
             yield from (sample.extras or {}).values()
+
+    def fingerprints(self) -> np.ndarray:
+        return of_images(sample.image for sample in self)
 
     def subset(self, samples: Iterable[Sample]) -> DetectionData:
         return replace(self, samples=list(samples))

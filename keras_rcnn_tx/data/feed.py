@@ -15,7 +15,7 @@ class ArrayBatches(Batches):
     """Rows of arrays, cut as `fit` cuts them: the last batch may be short."""
 
     def __init__(self, arrays: tuple[Any, ...], batch_size: int, shuffle: bool) -> None:
-        self.arrays = keras.tree.map_structure(backend.to_numpy, arrays)
+        self.arrays = arrays
         rows = range(len(keras.tree.flatten(self.arrays)[0]))
         super().__init__([(None, batch_size, rows)], shuffle, None, full=False)
 
@@ -27,7 +27,8 @@ class Feed(keras.utils.PyDataset):
     """Makes each of `batches` while the one before it trains.
 
     With several devices, a batch is filled to a multiple of their number with rows whose targets
-    are `blank` and count for nothing. With several processes, each makes only its own rows.
+    are `blank` and count for nothing. With several processes, each makes only its own rows. `Steps`
+    of several `parts` come one part at a time, filled in the same way.
     """
 
     def __init__(self, batches: Batches | Steps, blank: Callable[[Any], Any]) -> None:
@@ -36,6 +37,7 @@ class Feed(keras.utils.PyDataset):
         self.blank = blank
         self.replicas = backend.replicas()
         self.rank, self.processes = backend.process()
+        self.parts = getattr(batches, "parts", 1)
         self.uniform = batches.uniform
         self.is_shuffled = getattr(batches, "training", True)
         self._thread = ThreadPoolExecutor(1)
@@ -68,13 +70,25 @@ class Feed(keras.utils.PyDataset):
         self._next = {}
 
     def _made(self, index: int) -> Any:
-        if self.replicas == 1:
+        if self.replicas == self.parts == 1:
             return self.batches[index]
+        index, part = divmod(index, self.parts)
         size = self.batches.size(index)
-        rows = np.split(np.arange(size + -size % self.replicas), self.processes)[self.rank]
-        inputs, targets, *weights = self.batches.rows(index, rows % size)
+        rows = filled_rows(size, self.replicas * self.parts).reshape(self.parts, self.processes, -1)
+        rows = rows[part, self.rank]
+        return with_blanks(self.batches.rows(index, rows % size), rows < size, self.blank)
 
-        def merged(real: np.ndarray, blank: np.ndarray) -> np.ndarray:
-            return np.where((rows < size).reshape(-1, *[1] * (real.ndim - 1)), real, blank)
 
-        return inputs, keras.tree.map_structure(merged, targets, self.blank(targets)), *weights
+def filled_rows(size: int, multiple: int) -> np.ndarray:
+    """Return the numbers of `size` rows, and of as many more as reach a `multiple`."""
+    return np.arange(size + -size % multiple)
+
+
+def with_blanks(batch: Any, is_real: np.ndarray, blank: Callable[[Any], Any]) -> Any:
+    """Return `batch` with `blank` targets in the rows that are not real."""
+    inputs, targets, *weights = batch
+
+    def merged(real: np.ndarray, blank: np.ndarray) -> np.ndarray:
+        return np.where(is_real.reshape(-1, *[1] * (real.ndim - 1)), real, blank)
+
+    return inputs, keras.tree.map_structure(merged, targets, blank(targets)), *weights

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from keras_rcnn_tx.console import say_problems
 from keras_rcnn_tx.data.detection_data import DetectionData, Sample
 from keras_rcnn_tx.data.formats.record import Annotations, Record
 from keras_rcnn_tx.data.images import read_header
@@ -28,8 +29,20 @@ def load_detection(
     `split` picks the images of one split; without it, all are read. `images` is the folder of the
     images, where it is not near the annotations. `exif` says whether the boxes of a rotated photo
     were drawn on the "upright" view or on the pixels as "stored", where its recorded size does not
-    tell. What was left out or mended is listed in the result's `problems`.
+    tell. What was left out or mended is printed, and listed in the result's `problems`.
     """
+    data = read_detection(path, split, images, exif)
+    say_problems(data.problems)
+    return data
+
+
+def read_detection(
+    path: str | os.PathLike[str],
+    split: str | None = None,
+    images: str | os.PathLike[str] | None = None,
+    exif: str = "upright",
+) -> DetectionData:
+    """`load_detection`, for a caller that reports the problems itself."""
     if exif not in ("upright", "stored"):
         raise InputError(f"exif is 'upright' or 'stored', not {exif!r}.")
     layout = Layout(Path(path), Path(images) if images else None)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from keras_rcnn_tx.data.batches import Batches, Group
+from keras_rcnn_tx.data.fingerprints import of_sentences
 from keras_rcnn_tx.data.tokenizer import Ragged
 from keras_rcnn_tx.errors import InputError
 
@@ -74,6 +75,9 @@ class TranslationBatches(Batches):
 
     def contents(self) -> Iterator[np.ndarray]:
         return (array for side in self.sides for array in side)
+
+    def fingerprints(self) -> np.ndarray:
+        return of_sentences(self.texts[index] for index in self.kept.tolist())
 
     def describe(self, index: int) -> list[str]:
         return [f"{self.texts[i]!r:.40}" for i in self._pairs(index)]

@@ -1,14 +1,18 @@
 """Callbacks that put a task's score in the logs, for other callbacks to monitor with mode="max"."""
 
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import keras
 
 from keras_rcnn_tx import backend
-from keras_rcnn_tx.data import DetectionBatches, DetectionData
+from keras_rcnn_tx.console import say_problems
+from keras_rcnn_tx.data import DetectionBatches, DetectionData, Detections
+from keras_rcnn_tx.errors import InputError
 from keras_rcnn_tx.evaluation import translation
-from keras_rcnn_tx.evaluation.detection import evaluate_detector, score_detections
+from keras_rcnn_tx.evaluation.detection import check_scorable, evaluate_detector, score_detections
+from keras_rcnn_tx.models import Detector
 
 
 class ScoreCallback(keras.callbacks.Callback):
@@ -19,6 +23,12 @@ class ScoreCallback(keras.callbacks.Callback):
 
     def scores(self) -> dict[str, float]:
         raise NotImplementedError
+
+    def check(self, model: Any) -> None:
+        """Raise `InputError` now, if `scores` could not score `model` after training."""
+
+    def on_train_begin(self, logs: dict[str, Any] | None = None) -> None:
+        self.check(self.model)
 
     def on_epoch_end(self, epoch: int, logs: dict[str, Any] | None = None) -> None:
         if logs is not None:
@@ -37,17 +47,45 @@ class DetectionScore(ScoreCallback):
 
     def __init__(self, data: Any, eleven_point: bool = False) -> None:
         super().__init__()
-        self.data = data
+        if isinstance(data, Iterator) or not isinstance(data, Iterable) or isinstance(data, str):
+            raise InputError(
+                "DetectionScore needs a data set, or batches that it can read after every epoch, "
+                f"but got a {type(data).__name__}."
+            )
+        self.data: Any = data.data if isinstance(data, DetectionBatches) else data
         self.names = ("ap", "ap50", "voc07_ap" if eleven_point else "voc_ap")
         self.monitor = "val_voc07_ap" if eleven_point else "val_ap"
 
+    def check(self, model: Any) -> None:
+        if not isinstance(model, Detector):
+            raise InputError(f"DetectionScore scores a detector, not a {type(model).__name__}.")
+        if isinstance(self.data, DetectionData):
+            check_scorable(self.data, model.class_names)
+            return
+        if not isinstance(first := next(iter(self.data), None), tuple | list) or len(first) < 2:
+            raise InputError(
+                "DetectionScore needs a DetectionData, or batches of (images, targets). For some "
+                "of a data set's images, pass data[:n] or data.subset(samples)."
+            )
+        batches = (
+            model.checked(batch[0], batch[1], number == 0) for number, batch in enumerate(self.data)
+        )
+        if not any((targets["labels"] >= 0).any() for _, targets in batches):
+            raise InputError(
+                "The batches to score on have no labelled objects, so AP is undefined."
+            )
+
     def scores(self) -> dict[str, float]:
-        data = self.data.data if isinstance(self.data, DetectionBatches) else self.data
-        if isinstance(data, DetectionData):
-            found = _shared_out(lambda part: self.model.detect(part, min_score=0), data.samples)
-            scores = score_detections(found, data)
+        if not isinstance(self.data, DetectionData):
+            scores = evaluate_detector(self.model, self.data)
         else:
-            scores = evaluate_detector(self.model, data)
+            stream = functools.partial(self.model.stream, min_score=0, yield_errors=True)
+            found = _shared_out(lambda part: list(stream(part)), self.data.samples)
+            # Only decoding shows a cut-off file, and it must not end a run.
+            say_problems([f"{f}. It is left out." for f in found if isinstance(f, InputError)])
+            pairs = [p for p in zip(self.data, found, strict=True) if isinstance(p[1], Detections)]
+            self.data = self.data.subset(sample for sample, _ in pairs)
+            scores = score_detections([answer for _, answer in pairs], self.data)
         return {f"val_{name}": scores[name] for name in self.names}
 
 
@@ -70,6 +108,10 @@ class TranslationScore(ScoreCallback):
         self.tokenizer = tokenizer or translation.bleu_tokenizer(self.references[0])
         self.beam_size = beam_size
         translation.bleu_metric(self.tokenizer)
+
+    def check(self, model: Any) -> None:
+        if getattr(model, "tokenizer", None) is None:
+            raise InputError("TranslationScore scores a translator that has a tokenizer.")
 
     def scores(self) -> dict[str, float]:
         found = _shared_out(lambda part: self.model.translate(part, self.beam_size), self.sources)

@@ -4,15 +4,15 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-import keras
 import numpy as np
 
-from keras_rcnn_tx.backend import to_numpy
 from keras_rcnn_tx.data import DetectionBatches, DetectionData, Detections, Sample
 from keras_rcnn_tx.errors import InputError, listing
 from keras_rcnn_tx.evaluation.coco_ap import coco_curves
+from keras_rcnn_tx.evaluation.overlap import unseen
 from keras_rcnn_tx.evaluation.voc_ap import rankings
 from keras_rcnn_tx.models import Detector
+from keras_rcnn_tx.models.detection.image_size import true_sizes
 
 
 def evaluate_detector(
@@ -28,11 +28,13 @@ def evaluate_detector(
     if isinstance(data, DetectionBatches):
         data = data.data
     if isinstance(data, DetectionData):
+        check_scorable(data, model.class_names)
+        unseen(model, data.fingerprints, "images", leave_out=False)
         found = list(progress(model.stream(data, min_score=0)))
         return score_detections(found, data, min_score)
     found, truth = [], []
     for batch in progress(data):
-        samples = list(_unbatched(*keras.tree.map_structure(to_numpy, batch[:2])))
+        samples = list(_unbatched(*model.as_batch(*batch[:2])))
         found += model.detect(samples, min_score=0)
         truth += [replace(sample, image=np.empty(0)) for sample in samples]
     return score_detections(found, DetectionData(truth, list(model.class_names)), min_score)
@@ -52,15 +54,7 @@ def score_detections(
             f"There are results for {len(found)} images, but {len(data)} are labelled."
         )
     names = data.class_names
-    present = sorted({label for s in data for label in s.labels[~s.ignore].tolist()})
-    if not present:
-        raise InputError("The images to score on have no labelled objects, so AP is undefined.")
-    unknown = [names[k] for k in present if names[k] not in found[0].class_names]
-    if len(unknown) == len(present):
-        raise InputError(
-            f"The data's classes ({listing(unknown)}) and the model's "
-            f"({listing(found[0].class_names)}) have no name in common."
-        )
+    present, unknown = check_scorable(data, found[0].class_names if found else names)
     found = in_the_datas_classes(found, data)
     most = max(len(sample.labels) for sample in data)
     cap = 100 if most <= 100 else most * 3 // 2
@@ -97,6 +91,20 @@ def score_detections(
     }
 
 
+def check_scorable(data: DetectionData, known: Sequence[str]) -> tuple[list[int], list[str]]:
+    """Return the labels that have objects, and the names of those that are not `known`."""
+    present = sorted({label for s in data for label in s.labels[~s.ignore].tolist()})
+    if not present:
+        raise InputError("The images to score on have no labelled objects, so AP is undefined.")
+    unknown = [data.class_names[k] for k in present if data.class_names[k] not in known]
+    if len(unknown) == len(present):
+        raise InputError(
+            f"The classes of the images to score on ({listing(unknown)}) and the model's "
+            f"({listing(known)}) have no name in common."
+        )
+    return present, unknown
+
+
 def _mean(values: np.ndarray) -> float | None:
     return float(values[values > -1].mean()) if (values > -1).any() else None
 
@@ -113,7 +121,7 @@ def _unbatched(inputs: Any, targets: dict[str, np.ndarray]) -> Iterator[Sample]:
     ignore = targets.get("ignore", np.zeros_like(targets["labels"])).astype(bool)
     inputs = inputs if isinstance(inputs, dict) else {"images": inputs}
     for row, pixels in enumerate(inputs["images"]):
-        height, width = int((pixels[:, 0, 0] > -1).sum()), int((pixels[0, :, 0] > -1).sum())
+        [[height, width]] = true_sizes(pixels[None]).tolist()
         labels = targets["labels"][row]
         yield Sample(
             pixels[:height, :width],

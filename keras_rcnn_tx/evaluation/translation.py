@@ -4,8 +4,10 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from keras_rcnn_tx.data.fingerprints import of_sentences
 from keras_rcnn_tx.data.text import nfc
 from keras_rcnn_tx.errors import InputError
+from keras_rcnn_tx.evaluation.overlap import unseen
 from keras_rcnn_tx.models import Translator
 
 # sacreBLEU's tokenizer for each script that does not set its words apart as English does, and the
@@ -105,6 +107,7 @@ def evaluate_translator(
     """Translate `sources` with `translate`'s `options`, and score them. `sources` may be pairs."""
     sources, sets = sources_and_references(sources, references)
     bleu_metric(tokenizer or bleu_tokenizer(sets[0]))  # A refusal should come before the wait.
+    unseen(model, lambda: of_sentences(sources), "sentences", leave_out=False)
     return score_translations(list(progress(model.stream(sources, **options))), sets, tokenizer)
 
 
@@ -116,4 +119,6 @@ def sources_and_references(
         if any(isinstance(pair, str) for pair in lines):
             raise InputError("Scoring needs references, or (source, reference) pairs.")
         lines, references = [pair[0] for pair in lines], [pair[1] for pair in lines]
+    if not all(isinstance(line, str) for line in lines):
+        raise InputError("The sentences to score on must be strings, and not ids.")
     return lines, reference_sets(references, len(lines))

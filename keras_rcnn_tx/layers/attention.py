@@ -4,6 +4,7 @@ Shapes: B sequences, T queries, S keys, H heads of width d, a cache of L places.
 """
 
 import contextlib
+import contextvars
 import functools
 from collections.abc import Iterator
 from typing import Any
@@ -22,7 +23,9 @@ from keras_rcnn_tx.ops.attention import (
 )
 from keras_rcnn_tx.serialization import Layer, register
 
-Cache = tuple[Tensor, Tensor]  # keys and values, each [B, H, L, d]
+type Cache = tuple[Tensor, Tensor]  # keys and values, each [B, H, L, d]
+#: The layers that this thread is recording, each with its list.
+_RECORDING = contextvars.ContextVar[tuple[Any, ...]]("recording", default=())
 
 
 @register
@@ -57,7 +60,6 @@ class MultiHeadAttention(Layer):
         self.output_dim = output_dim
         self.scale = scale
         self.supports_masking = True
-        self._record: Any = None
 
     def build(self, query_shape: Shape, value_shape: Shape, key_shape: Shape = None) -> None:
         def linear(name: str, shape: Shape, units: int) -> Linear:
@@ -122,10 +124,11 @@ class MultiHeadAttention(Layer):
             masks.append(causal_mask(ops.shape(query)[-2], ops.shape(keys)[-2], offset))
         mask = functools.reduce(ops.logical_and, masks) if masks else None
 
-        if return_attention_scores or (training and self.dropout) or self._record:
+        recordings = [calls for layer, calls in _RECORDING.get() if layer is self]
+        if return_attention_scores or (training and self.dropout) or recordings:
             weights = attention_weights(queries, keys, mask, bias, self.scale)
-            if self._record:
-                self._record(weights)
+            for calls in recordings:
+                calls.append(weights)
             heads = ops.matmul(self.drop(weights, training=training), values)
         else:
             heads = scaled_dot_product_attention(queries, keys, values, mask, bias, self.scale)
@@ -147,11 +150,8 @@ class MultiHeadAttention(Layer):
     def recording(self) -> Iterator[list[Tensor]]:
         """Collect the weights of each eager call, wherever in a model this layer stands."""
         calls: list[Tensor] = []
-        self._record = calls.append
-        try:
+        with _RECORDING.set((*_RECORDING.get(), (self, calls))):
             yield calls
-        finally:
-            self._record = None
 
     def keys_and_values(self, value: Tensor, key: Tensor | None = None) -> Cache:
         """Return the projected keys and values, each [B, H, S, d]."""

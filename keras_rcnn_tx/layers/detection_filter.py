@@ -3,6 +3,7 @@
 Shapes: B images, R regions, K classes, D detections.
 """
 
+import contextvars
 from typing import Any
 
 import keras
@@ -11,6 +12,9 @@ from keras import ops
 from keras_rcnn_tx.backend import Tensor
 from keras_rcnn_tx.ops.detections import select_detections
 from keras_rcnn_tx.serialization import Float32Layer, register
+
+#: Stands in for `min_score` in one thread's call, so that the layer itself need not change.
+FLOOR = contextvars.ContextVar[float]("floor")
 
 
 @register
@@ -46,7 +50,7 @@ class DetectionFilter(Float32Layer):
             ops.stop_gradient(boxes),
             ops.stop_gradient(scores),
             image_size,
-            self.min_score,
+            FLOOR.get(self.min_score),
             self.nms_threshold,
             self.class_agnostic_nms,
             self.max_detections,

@@ -1,7 +1,14 @@
 """Functional models with their losses built in."""
 
 from keras_rcnn_tx.data.translating import Hypothesis
-from keras_rcnn_tx.models.backbones import VGG16, KerasBackbone, MobileNetV3, ResNet, load_backbone
+from keras_rcnn_tx.models.backbones import (
+    VGG16,
+    KerasBackbone,
+    MobileNetV3,
+    ResNet,
+    adopt_backbone,
+    load_backbone,
+)
 from keras_rcnn_tx.models.base import TaskModel
 from keras_rcnn_tx.models.detection.detector import Detector
 from keras_rcnn_tx.models.detection.detr import DETR

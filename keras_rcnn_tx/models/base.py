@@ -3,8 +3,10 @@
 import contextlib
 import fnmatch
 import inspect
+import os
 import random
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any, Self
 
 import keras
@@ -12,11 +14,15 @@ from keras import ops
 
 from keras_rcnn_tx import backend
 from keras_rcnn_tx.backend import Tensor
+from keras_rcnn_tx.data.batches import Batches
+from keras_rcnn_tx.data.fingerprints import TrainedOn
+from keras_rcnn_tx.data.ragged import as_arrays
 from keras_rcnn_tx.errors import InputError, listing
-from keras_rcnn_tx.models import exporting, fitting
+from keras_rcnn_tx.files import check_checksums, replacing
+from keras_rcnn_tx.models import exporting, fitting, precision
 from keras_rcnn_tx.serialization import Configurable
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @contextlib.contextmanager
@@ -45,6 +51,9 @@ class TaskModel(Configurable, keras.Model):
 
     `fit` hands the targets to `call` along with the inputs, and `call` then returns `measure`'s
     named values in place of answers. So one training step serves all three backends.
+
+    `trained_on` has fingerprints of the examples in the `batches` that `fit` was given, so that
+    scoring can tell them from new ones. Set it to None to save a model without them.
     """
 
     def __init__(
@@ -57,19 +66,20 @@ class TaskModel(Configurable, keras.Model):
         dtype: Any = None,
         name: str | None = None,
         trainable: bool = True,
+        trained_on: TrainedOn | None = None,
     ) -> None:
         if misnamed := [key for key in loss_names if not key.endswith("_loss")]:
             raise InputError(f"The name of a loss must end in '_loss': {listing(misnamed)}.")
         super().__init__(inputs=inputs, outputs=outputs, name=name)
         self.input_spec = None
-        self.trackers = [
-            keras.metrics.Mean(name=key, dtype="float32") for key in (*loss_names, *metric_names)
-        ]
+        self.trained_on = trained_on
+        names = (*loss_names, *metric_names, "total")
+        self.trackers = [keras.metrics.Mean(name=key, dtype="float32") for key in names]
         self._functions = _Functions()
         if not trainable:
             self.trainable = False
-        if dtype is not None:
-            self.set_precision(dtype)
+        if dtype is not None or precision.checked_policy(self.dtype_policy) == "mixed_float16":
+            self.set_precision(dtype or self.dtype_policy)
 
     def measure(
         self, inputs: Any, targets: Any, sample_weight: Tensor | None, training: bool | None
@@ -83,6 +93,29 @@ class TaskModel(Configurable, keras.Model):
     def check_batch(self, inputs: Any, targets: Any) -> None:
         """Raise `InputError` unless these arrays follow the model's conventions."""
         raise NotImplementedError
+
+    def check_values(self, inputs: Any, targets: Any) -> None:
+        """The part of `check_batch` that guesses nothing, and so can hold for every batch."""
+        self.check_batch(inputs, targets)
+
+    def as_batch(self, inputs: Any, targets: Any) -> tuple[Any, Any]:
+        """Return tensors as arrays, and lists of unequal lengths as padded arrays."""
+        raise NotImplementedError
+
+    def as_weights(self, sample_weight: Any) -> Any:
+        return as_arrays(sample_weight, lambda key: 0)
+
+    def checked(self, inputs: Any, targets: Any, conventions: bool = True) -> tuple[Any, Any]:
+        batch = self.as_batch(inputs, targets)
+        (self.check_batch if conventions else self.check_values)(*batch)
+        return batch
+
+    def watching_inputs(self) -> contextlib.AbstractContextManager[Callable[[Any], None]]:
+        return contextlib.nullcontext(lambda inputs: None)
+
+    def remember(self, batches: Batches) -> None:
+        if len(fingerprints := batches.fingerprints()):
+            self.trained_on = (self.trained_on or TrainedOn()).plus(fingerprints)
 
     def blank_targets(self, targets: Any) -> Any:
         """Return arrays like `targets`, for rows that only fill a batch and count for nothing."""
@@ -115,7 +148,9 @@ class TaskModel(Configurable, keras.Model):
         if y is not None:
             y_pred = self(_with_targets((x, y, sample_weight)), training=training)
         terms = [value for key, value in y_pred.items() if key.endswith("loss")]
-        total = sum(terms + [ops.cast(penalty, "float32") for penalty in self.losses])
+        penalties = [ops.sum(ops.cast(penalty, "float32")) for penalty in self.losses]
+        # Only here can JAX see the penalties, so the total travels on to the metrics.
+        y_pred["total"] = total = sum(terms + penalties)
         return total * backend.loss_share(ops.cast(y_pred["count"], "float32"))
 
     def compute_metrics(self, x: Any, y: Any, y_pred: Any, sample_weight: Any = None) -> Any:
@@ -124,8 +159,10 @@ class TaskModel(Configurable, keras.Model):
         return self.get_metrics_result()
 
     def get_metrics_result(self) -> dict[str, Any]:
+        # Keras's own "loss" weighs a batch by its rows, not by its images or tokens.
         logs = super().get_metrics_result()
-        return logs if backend.replicas() == 1 else with_total_loss(logs)
+        logs["loss"] = logs.pop("total")
+        return logs
 
     def compile(self, optimizer: Any = "adamw", *args: Any, **kwargs: Any) -> None:
         """Set the optimizer. The losses and metrics are built in."""
@@ -155,23 +192,46 @@ class TaskModel(Configurable, keras.Model):
 
     def fit(self, *args: Any, **kwargs: Any) -> Any:
         """`keras.Model.fit`, for `model.batches`, arrays, `tf.data` or a torch loader."""
-        with fitting.devices_of(self):
-            return super().fit(**fitting.for_fit(self, _by_name(super().fit, args, kwargs)))
+        given = _by_name(super().fit, args, kwargs)
+        if isinstance(given.get("x"), Batches):
+            self.remember(given["x"])
+        with fitting.feeding(self) as feeder, self.watching_inputs() as watch:
+            return super().fit(**feeder.for_fit(given, watch))
 
     def evaluate(self, *args: Any, **kwargs: Any) -> Any:
         """`keras.Model.evaluate`: the losses. For AP or BLEU see `keras_rcnn_tx.evaluation`."""
         given = _by_name(super().evaluate, args, kwargs)
-        with fitting.devices_of(self):
+        with fitting.feeding(self) as feeder:
             is_ready = given.get("_use_cached_eval_dataset")
-            return super().evaluate(**(given if is_ready else fitting.fed(self, given)))
+            return super().evaluate(**(given if is_ready else feeder.for_losses(given)))
 
-    def predict(self, x: Any, *args: Any, **kwargs: Any) -> Any:
+    def predict(self, *args: Any, **kwargs: Any) -> Any:
         """`keras.Model.predict`, on checked inputs."""
-        if fitting.is_arrays(x):
-            self.check_batch(keras.tree.map_structure(backend.to_numpy, x), None)
-        else:
-            x = backend.any_shape_dataset(x)
-        return super().predict(x, *args, **kwargs)
+        with fitting.feeding(self) as feeder:
+            return feeder.predict(super().predict, _by_name(super().predict, args, kwargs))
+
+    def train_on_batch(self, x: Any, y: Any = None, *args: Any, **kwargs: Any) -> Any:
+        return super().train_on_batch(*self.checked(x, y, conventions=False), *args, **kwargs)
+
+    def test_on_batch(self, x: Any, y: Any = None, *args: Any, **kwargs: Any) -> Any:
+        return super().test_on_batch(*self.checked(x, y, conventions=False), *args, **kwargs)
+
+    def predict_on_batch(self, x: Any) -> Any:
+        return super().predict_on_batch(self.checked(x, None, conventions=False)[0])
+
+    def save(self, filepath: Any, overwrite: bool = True, *args: Any, **kwargs: Any) -> None:
+        """`keras.Model.save`. A `.keras` file is always either the earlier model or this one."""
+        name = os.fspath(filepath) if isinstance(filepath, str | os.PathLike) else ""
+        if not (overwrite and name.endswith(".keras")) or "://" in name:
+            return super().save(filepath, overwrite, *args, **kwargs)
+        with replacing(Path(name)) as partial:
+            super().save(partial, overwrite, *args, **kwargs)
+
+    def load_own_variables(self, store: Any) -> None:
+        # Where a checksum fails, Keras goes on to read the archive in a way that checks nothing.
+        if archive := getattr(store, "archive", None):
+            check_checksums(archive)
+        super().load_own_variables(store)
 
     def export(self, filepath: Any, format: str | None = None, **options: Any) -> None:
         """Write NAME.onnx or a SavedModel's folder in float32, with a script that runs it.
@@ -191,10 +251,7 @@ class TaskModel(Configurable, keras.Model):
 
     def set_precision(self, policy: Any) -> None:
         """Compute in "float32", "mixed_bfloat16" or "mixed_float16". Weights stay in float32."""
-        compute = keras.dtype_policies.get(policy).compute_dtype
-        name = compute if compute == "float32" else f"mixed_{compute}"
-        for layer in (self, *(layer for _, layer in named_layers(self))):
-            layer.dtype_policy = name
+        precision.set_policy([self, *(layer for _, layer in named_layers(self))], policy)
         self.forget_compiled_functions()
 
     def freeze(self, *parts: str) -> None:
@@ -264,10 +321,6 @@ class _Functions:
 
     def __init__(self) -> None:
         self.by_key: dict[Any, Callable[..., Any]] = {}
-
-
-def with_total_loss(logs: dict[str, Any]) -> dict[str, Any]:
-    return {**logs, "loss": sum(value for name, value in logs.items() if name.endswith("_loss"))}
 
 
 def _by_name(method: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:

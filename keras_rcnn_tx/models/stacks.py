@@ -42,6 +42,23 @@ class _Stack(Layer):
     def block(self) -> Any:
         return self.blocks[0]
 
+    def keep_sum_in_float32(self, needed: bool) -> None:
+        """Guard the running sum of pre-norm blocks from float16, which ends at 65,504.
+
+        Nothing bounds that sum, and T5's reaches several times as far.
+        """
+        needed = needed and self.block.add_norm.pre_norm
+        for layer in (self, *self.blocks):
+            layer.autocast = not needed
+        if not needed:
+            return
+        self.norm.dtype_policy = "float32"
+        for block in self.blocks:
+            norms = [block.add_norm, block.feed_forward_norm, getattr(block, "cross_norm", None)]
+            for part in filter(None, [*norms, getattr(block.feed_forward, "contract", None)]):
+                for layer in part._flatten_layers():
+                    layer.dtype_policy = "float32"
+
     def _bias(self, inputs: Tensor) -> Tensor | None:
         positions = ops.arange(ops.shape(inputs)[1], dtype="int32")
         return self.relative_bias(positions, positions) if self.relative_bias else None

@@ -3,6 +3,9 @@
 Shapes: B images, N candidates (anchors or proposals), M true boxes, S samples.
 """
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 from keras import ops
 
 from keras_rcnn_tx.backend import Tensor
@@ -12,6 +15,19 @@ from keras_rcnn_tx.ops.indexing import EXCLUDED, gather, top_indices
 
 BACKGROUND = -1
 IGNORED = -2
+#: Matching holds several tensors with a value for each pair of a candidate and a true box.
+MOST_PAIRS = 2**24
+#: The true boxes that are compared at once where the number of candidates is not known yet.
+BOXES_A_CHUNK = 16
+
+
+class _Nearest(NamedTuple):
+    """What each candidate [B, N] has found among the true boxes."""
+
+    index: Tensor
+    overlap: Tensor
+    foreground: Tensor
+    touches_ignored: Tensor
 
 
 @fused_op
@@ -37,20 +53,60 @@ def match_boxes(
     """
     present = labels >= 0
     ignore = ops.zeros_like(present) if ignore is None else present & ops.cast(ignore, "bool")
-    overlap = pairwise_iou(boxes, candidates)  # [B, M, N]
-    quality = ops.where((present & ~ignore)[:, :, None], overlap, -1.0)
-    best = ops.max(quality, axis=1)
-    foreground = best >= foreground_iou
-    if keep_best:
-        # The margin absorbs the rounding of an overlap that XLA computes twice.
-        bar = ops.maximum(ops.max(quality, axis=2, keepdims=True) - 1e-6, 1e-6)
-        foreground = foreground | ops.any(quality >= bar, axis=1)
+    candidates, boxes = ops.stop_gradient(candidates), ops.stop_gradient(boxes)
 
-    inside = share(intersection(boxes[:, :, None], candidates[:, None]), area(candidates)[:, None])
-    touches = ignore[:, :, None] & ((inside > 0.5) | (overlap >= background_iou))
-    unclear = (best >= background_iou) | ops.any(touches, axis=1)
-    nearest = ops.cast(ops.argmax(quality, axis=1), "int32")
-    return ops.where(foreground, nearest, ops.where(unclear, IGNORED, BACKGROUND))
+    def compare(boxes: Tensor, present: Tensor, ignore: Tensor) -> _Nearest:
+        overlap = pairwise_iou(boxes, candidates)  # [B, M, N]
+        quality = ops.where((present & ~ignore)[:, :, None], overlap, -1.0)
+        best = ops.max(quality, axis=1)
+        foreground = best >= foreground_iou
+        if keep_best:
+            # The margin absorbs the rounding of an overlap that XLA computes twice.
+            bar = ops.maximum(ops.max(quality, axis=2, keepdims=True) - 1e-6, 1e-6)
+            foreground = foreground | ops.any(quality >= bar, axis=1)
+        shared = intersection(boxes[:, :, None], candidates[:, None])
+        inside = share(shared, area(candidates)[:, None])
+        touches = ignore[:, :, None] & ((inside > 0.5) | (overlap >= background_iou))
+        index = ops.cast(ops.argmax(quality, axis=1), "int32")
+        return _Nearest(index, best, foreground, ops.any(touches, axis=1))
+
+    nearest = _in_chunks(compare, candidates, boxes, present, ignore)
+    unclear = (nearest.overlap >= background_iou) | nearest.touches_ignored
+    return ops.where(nearest.foreground, nearest.index, ops.where(unclear, IGNORED, BACKGROUND))
+
+
+def _in_chunks(
+    compare: Callable[..., _Nearest],
+    candidates: Tensor,
+    boxes: Tensor,
+    present: Tensor,
+    ignore: Tensor,
+) -> _Nearest:
+    """Compare a few true boxes at a time, up to the last present one, so that memory is bounded."""
+    batch, count = candidates.shape[:2]
+    size = max(MOST_PAIRS // (batch * count), 1) if batch and count else BOXES_A_CHUNK
+    if boxes.shape[1] is not None and boxes.shape[1] <= size:
+        return compare(boxes, present, ignore)
+    total = ops.shape(boxes)[1]
+
+    def unfinished(start: Tensor, _: _Nearest) -> Tensor:
+        return ops.any(present & (ops.arange(total, dtype="int32") >= start))
+
+    def add_chunk(start: Tensor, so_far: _Nearest) -> tuple[Tensor, _Nearest]:
+        # Rows past the end repeat the last, which changes nothing.
+        rows = ops.minimum(start + ops.arange(size, dtype="int32"), total - 1)
+        new = compare(*(ops.take(x, rows, axis=1) for x in (boxes, present, ignore)))
+        merged = _Nearest(
+            ops.where(new.overlap > so_far.overlap, start + new.index, so_far.index),
+            ops.maximum(new.overlap, so_far.overlap),
+            new.foreground | so_far.foreground,
+            new.touches_ignored | so_far.touches_ignored,
+        )
+        return start + size, merged
+
+    zeros = ops.zeros_like(candidates[..., 0], "float32")
+    nothing = _Nearest(ops.cast(zeros, "int32"), zeros - 1, zeros > 0, zeros > 0)
+    return ops.while_loop(unfinished, add_chunk, (ops.convert_to_tensor(0, "int32"), nothing))[1]
 
 
 @fused_op

@@ -6,6 +6,7 @@ from pathlib import Path
 import keras
 
 from keras_rcnn_tx.errors import InputError
+from keras_rcnn_tx.files import check_checksums
 from keras_rcnn_tx.models.base import TaskModel
 
 
@@ -16,7 +17,11 @@ def load(path: Path) -> TaskModel:
             f"{path} is not a whole .keras file. It may be cut short, or of another kind."
         )
     try:
+        with zipfile.ZipFile(path) as archive:
+            check_checksums(archive)
         model = keras.saving.load_model(path, compile=False, safe_mode=True)
+    except InputError:
+        raise
     except (ValueError, TypeError, KeyError, OSError, zipfile.BadZipFile) as error:
         cause = str(error).strip().rpartition("Exception encountered: ")[2].partition("\n")[0]
         raise InputError(

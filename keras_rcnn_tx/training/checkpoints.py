@@ -4,7 +4,7 @@ import hashlib
 import json
 import math
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ import keras
 import numpy as np
 
 from keras_rcnn_tx.errors import InputError
-from keras_rcnn_tx.files import replacing
+from keras_rcnn_tx.files import check_checksums, replacing
 
 _WEIGHT_LISTS = ("best_weights", "summed_weights")
 
@@ -25,6 +25,7 @@ class Progress:
     step: int = 0
     done: float = 0.0  # the share of the stage
     finished: bool = False
+    parts: int = 1  # in which each batch is taken
     seconds: float = 0.0  # of the whole run
     validations: list[float] = field(default_factory=list)  # the seconds that each took
     best_step: int = 0
@@ -46,7 +47,7 @@ def save_checkpoint(path: Path, model: keras.Model, progress: Progress) -> None:
     """Write an ordinary `.keras` file with its optimizer, and add the run's own state to it."""
     facts = {key: value for key, value in vars(progress).items() if key not in _WEIGHT_LISTS}
     lists = {key: getattr(progress, key) for key in _WEIGHT_LISTS}
-    lists["seeds"] = [seed.numpy() for seed in _seeds(model)]
+    lists["seeds"] = [seed.numpy() for seed in seeds(model)]
     path.parent.mkdir(exist_ok=True)
     with replacing(path) as partial:
         model.save(partial)
@@ -57,24 +58,30 @@ def save_checkpoint(path: Path, model: keras.Model, progress: Progress) -> None:
                     np.savez(file, *arrays)
 
 
-def load_checkpoint(path: Path, model: keras.Model) -> Progress:
-    """Put the weights, the optimizer and the random state of a compiled `model` as they were."""
+def load_checkpoint(path: Path, model: keras.Model, ready: Callable[[Progress], None]) -> Progress:
+    """Put the weights, the optimizer and the random state of a compiled `model` as they were.
+
+    `ready` is called before that, to give the model the kind of optimizer that it had.
+    """
     try:
         with zipfile.ZipFile(path) as archive:
+            check_checksums(archive)
             facts = json.loads(archive.read("run/progress.json"))
             lists: dict[str, Any] = {
                 key: list(np.load(archive.open(f"run/{key}.npz")).values())
                 for key in (*_WEIGHT_LISTS, "seeds")
             }
     except (zipfile.BadZipFile, KeyError, ValueError) as error:
-        raise InputError(f"{path} is damaged ({error}). Remove it to start afresh.") from error
+        raise InputError(f"{path} is damaged. Remove it to start afresh.") from error
+    values = lists.pop("seeds")
+    ready(progress := Progress(**facts, **lists))
     if not model.optimizer.built:
         model.optimizer.build(model.trainable_variables)
     model.load_weights(path)
-    for seed, value in zip(_seeds(model), lists.pop("seeds"), strict=True):
+    for seed, value in zip(seeds(model), values, strict=True):
         seed.assign(value)
-    return Progress(**facts, **lists)
+    return progress
 
 
-def _seeds(model: keras.Model) -> list[keras.Variable]:
+def seeds(model: keras.Model) -> list[keras.Variable]:
     return [v for v in model.variables if v.name.startswith("seed_generator")]

@@ -1,6 +1,7 @@
 """From labelled images to a trained, saved detector."""
 
 import functools
+import itertools
 import math
 import os
 from collections.abc import Sequence
@@ -10,18 +11,19 @@ from typing import Any
 import keras
 
 from keras_rcnn_tx import backend, devices, pretrained
-from keras_rcnn_tx.console import say
+from keras_rcnn_tx.console import say, say_problems
 from keras_rcnn_tx.data import (
     Augmentation,
     DetectionData,
     Resize,
     SelectiveSearch,
     Tiling,
-    load_detection,
 )
+from keras_rcnn_tx.data.loading import read_detection
 from keras_rcnn_tx.data.selective_search import opencv
 from keras_rcnn_tx.data.splits import NoSuchSplit
 from keras_rcnn_tx.errors import InputError, listing
+from keras_rcnn_tx.evaluation.detection import check_scorable
 from keras_rcnn_tx.models import (
     DETR,
     RCNN,
@@ -59,7 +61,7 @@ def load_training_splits(
 
     Without `split`, training takes the train split, or else all that is neither val nor test.
     """
-    data = load_detection(path, split, images, exif)
+    data = read_detection(path, split, images, exif)
     if not split:
         untested = [sample for sample in data if "test" not in sample.splits]
         chosen = [s for s in untested if "train" in s.splits] or [
@@ -73,7 +75,7 @@ def load_training_splits(
         data, validation = data.subset(chosen), data
     else:
         try:
-            validation = load_detection(path, "val", images, exif)
+            validation = read_detection(path, "val", images, exif)
         except NoSuchSplit:
             return data, None
     seen = {sample.image for sample in data}
@@ -122,7 +124,10 @@ def train_detector(
     budget = budget or Budget()
     if recipe and budget.is_default:
         budget = Budget(steps=recipe.steps * (accumulate or 1), started=budget.started)
-    data, validation, shown = _split(data, validation, budget, seed)
+    start = model if isinstance(model, Detector) else None
+    data, validation, shown = _split(data, validation, budget, seed, start)
+    came_with = {"image_size": start.image_size, "tiling": start.tiling} if start else {}
+    chosen = {"image_size": image_size, "tiling": tiling}
 
     is_new = isinstance(model, str) and model != "detr"
     tiling = False if alternating else tiling
@@ -133,22 +138,27 @@ def train_detector(
                 data.class_names, weights, category_ids=data.category_ids, seed=seed, **sized
             )
         elif isinstance(model, Detector) or model == "detr":
-            start = _first_detr(data, backbone, weights) if isinstance(model, str) else model
-            model = _adapted(start, data, budget, image_size, tiling, seed)
+            model = _adapted(
+                start or _first_detr(data, backbone, weights),
+                data,
+                budget,
+                image_size,
+                tiling,
+                seed,
+            )
         elif model in plan.ON_PROPOSALS:
             model = plan.plan_on_proposals(
                 model, data, budget, image_size, backbone, weights=weights, seed=seed
             )
         else:
             size, tiling = _size_and_tiling(data, budget, image_size, tiling)
-            preset = preset or ("large" if backend.gpu() else "small")
+            preset = preset or ("large" if devices.has_card() else "small")
             model = plan.plan_faster_rcnn(data, size, preset, backbone, weights, tiling, seed=seed)
     model.set_precision(precision or devices.fastest_precision())
     _check_extras(model, data)
 
-    batch_size = (
-        batch_size or (8 if backend.gpu() else 4 if model.tiling else 2) * backend.replicas()
-    )
+    usual = 8 if devices.has_card() else 4 if model.tiling else 2
+    batch_size = batch_size or usual * backend.replicas()
     batch_size = batch_size if model.tiling else min(batch_size, len(data))
     rate = learning_rate or _usual_rate(model, recipe, is_new)
     augmentation = augmentation or (recipe.augmentation if recipe else Augmentation())
@@ -170,6 +180,11 @@ def train_detector(
         stages = DetectorTraining(
             run, optimizer, schedule, batch_size, augmentation, seed, eleven_point
         )
+        if start and set(start.class_names) & set(data.class_names):
+            # With other classes it is another model, and a size that was asked for stays.
+            kept = [name for name in came_with if model is start and chosen[name] is None]
+            changed = [(model, n, came_with[n]) for n in kept if getattr(model, n) != came_with[n]]
+            stages.score_start(model, data, validation, changed)
         if isinstance(model, ProposalDetector):
             stages.on_proposals(model, data, validation)
         elif isinstance(model, FasterRCNN) and alternating:
@@ -208,16 +223,30 @@ def _check_extras(model: Detector, data: DetectionData) -> None:
 
 
 def _split(
-    data: DetectionData, validation: DetectionData | None, budget: Budget, seed: int
+    data: DetectionData,
+    validation: DetectionData | None,
+    budget: Budget,
+    seed: int,
+    start: Detector | None,
 ) -> tuple[DetectionData, DetectionData, str]:
     held_out = validation is None
     if validation is None:
         data, validation = data.hold_out(min(HELD_OUT_SHARE, 1000 / len(data)), seed)
+    if start and start.trained_on:  # On those that trained it, the start could hardly be beaten.
+        is_new = ~start.trained_on.holds(validation.fingerprints())
+        new = validation.subset(itertools.compress(validation, is_new))
+        validation = new if new.has_objects else validation
     # Each validation should take seconds, not the time that was meant for training.
-    affordable = round((500 if backend.gpu() else 20) * max(budget.minutes or 50, 2))
-    validation = validation.subset(validation.classes_in_turn(seed).samples[:affordable]).readable()
-    shown = f"{len(validation)} images{', held out' * held_out}"
-    return data, validation, shown if validation.has_objects else "none: too few images"
+    affordable = round((500 if devices.has_card() else 20) * max(budget.minutes or 50, 2))
+    validation = validation.classes_in_turn(seed)[:affordable].readable()
+    say_problems(data.problems)
+    said = set(data.problems)
+    say_problems([f"validation: {p}" for p in validation.problems if p not in said])
+    if not validation.has_objects and (held_out or not validation):
+        return data, validation[:0], "none: too few images"
+    if unknown := check_scorable(validation, data.class_names)[1]:
+        say(f"note: only the validation images have {listing(unknown)}; these score 0.")
+    return data, validation, f"{len(validation)} images{', held out' * held_out}"
 
 
 def _size_and_tiling(

@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from keras_rcnn_tx import backend, devices, layers
-from keras_rcnn_tx.data import DetectionData, Resize, SelectiveSearch, Tiling
+from keras_rcnn_tx.data import DetectionBatches, DetectionData, Resize, SelectiveSearch, Tiling
 from keras_rcnn_tx.data.crop_batches import most_in_a_window
 from keras_rcnn_tx.data.overlap import overlaps
 from keras_rcnn_tx.data.resizing import round_up
 from keras_rcnn_tx.data.tiling import LEVEL_STEP
 from keras_rcnn_tx.models import (
     RCNN,
+    Detector,
     FasterRCNN,
     FastRCNN,
     ProposalDetector,
@@ -30,6 +31,8 @@ WANTED_OBJECT_SIDE = 22
 LEAST_OBJECT_SIDE = 12
 #: The pixels an image may have in a run of ten minutes on a CPU, and in any run.
 CPU_PIXELS, MOST_PIXELS = 384 * 512, 800 * 1100
+#: What a step needs in 16 bits, as the presets "small" and "large" do.
+BYTES_A_PIXEL = {"light": 700, "heavy": 2300}
 PRESETS = ("small", "large", "paper")
 ON_PROPOSALS: dict[str, Any] = {"fast-rcnn": FastRCNN, "sppnet": SPPNet, "rcnn": RCNN}
 #: Each backbone's arithmetic for a pixel, as far as stride 16.
@@ -44,16 +47,26 @@ def choose_image_size(
     """Return the least (short, long) at which every class has `object_side`, if time allows it."""
     shorts = np.array([min(sample.size) for sample in data])
     elongation = np.array([max(sample.size) for sample in data]) / shorts
-    typical, longest = np.percentile(elongation, (50, 95))
-    pixels = MOST_PIXELS
-    if not backend.gpu():
-        pixels = min(pixels, round(CPU_PIXELS * math.sqrt((budget.minutes or 30) / 10)))
+    # A strip among the photos shrinks to fit, and must not set the size of them all.
+    typical, longest = np.percentile(elongation, (50, 95), method="lower")
+    longest, pixels = min(longest, 3 * typical), MOST_PIXELS
+    if not devices.has_card():
+        affordable = CPU_PIXELS * (2 if backend.gpu() else 1)
+        pixels = min(pixels, round(affordable * math.sqrt((budget.minutes or 30) / 10)))
     needed, own = object_side / _small_side(data, 1 / shorts), np.median(shorts)
     # Enlarging adds no detail and costs steps, but it gives the smallest objects cells of their own.
-    wanted = max(min(needed, own), 0.75 * needed, 480 if backend.gpu() else 256)
+    wanted = max(min(needed, own), 0.75 * needed, 480 if devices.has_card() else 256)
     short = min(wanted, math.sqrt(pixels / typical), 2 * own)
     short = max(32 * round(short / 32), 64)
-    return short, round_up(short * longest)
+    return short, round_up(max(min(short * longest, 3 * pixels / short), short))
+
+
+def bytes_an_image(model: Detector, batches: DetectionBatches) -> float:
+    """Return about how much memory a training step needs for each image of these `batches`."""
+    pixels = max(math.prod(bucket.shape) for bucket in batches.buckets)
+    is_light = model.backbone.count_params() < 12e6 and min(model.backbone.strides) > 4
+    per_pixel = BYTES_A_PIXEL["light" if is_light else "heavy"]
+    return pixels * per_pixel * (2 if model.compute_dtype == "float32" else 1)
 
 
 def choose_tiling(data: DetectionData, image_size: Any, always: bool = False) -> Tiling | None:
@@ -100,7 +113,7 @@ def default_anchor_coverage(data: DetectionData) -> float:
     """Return the share of the objects that an anchor of a default run overlaps by half, if centred."""
     size = choose_image_size(data, Budget())
     resize = choose_tiling(data, size) or Resize.of(size)
-    anchors = choose_anchors(data, resize, choose_strides(data, resize, bool(backend.gpu())))
+    anchors = choose_anchors(data, resize, choose_strides(data, resize, devices.has_card()))
     sides, _ = data.object_sides(_scales(data, resize))
     shapes = cell_anchors(np.ravel(anchors.sizes).tolist(), anchors.ratios)
     steps = range(len(resize.scales(data[0].size))) if isinstance(resize, Tiling) else [0]

@@ -18,12 +18,17 @@ from keras_rcnn_tx.models import (
 )
 from keras_rcnn_tx.models.base import named_layers
 from keras_rcnn_tx.training.budget import Schedule
+from keras_rcnn_tx.training.detection_plan import bytes_an_image
+from keras_rcnn_tx.training.memory import parts_that_fit
 from keras_rcnn_tx.training.run import Run
+from keras_rcnn_tx.training.start import Setting
 from keras_rcnn_tx.training.svm import fit_svms
 
 #: The shares of the minutes at which stages end.
 SEARCH_ENDS, FINE_TUNING_ENDS, FEATURES_END, SVMS_END = 0.22, 0.6, 0.88, 0.94
 VALIDATION_CROPS = 96
+#: So many whole images tell whether a run did harm, where its own validation cannot.
+CHECK_IMAGES = 16
 
 
 @dataclass
@@ -37,6 +42,28 @@ class DetectorTraining:
     augmentation: Augmentation | None = None
     seed: int = 0
     eleven_point: bool = False
+    start_score: DetectionScore | None = None
+
+    def score_start(
+        self,
+        model: Detector,
+        data: DetectionData,
+        validation: DetectionData,
+        changed: list[Setting],
+    ) -> None:
+        """Score `model` with the settings that it came with, of which these have been `changed`."""
+        if isinstance(model, ProposalDetector) and model.has_svms:
+            changed = [
+                *changed,
+                (model.box_head, "one_versus_rest", model.box_head.one_versus_rest),
+            ]
+        if changed or model.tiling or isinstance(model, ProposalDetector) or not validation:
+            labelled = (validation or data).subset(
+                s for s in validation or data if not s.ignore.all()
+            )
+            validation = labelled.classes_in_turn(self.seed)[:CHECK_IMAGES]
+        self.start_score = DetectionScore(validation, self.eleven_point)
+        self.run.score_start(self.start_score, changed)
 
     def fit(
         self, model: Detector, data: DetectionData, validation: Any = None, until: float = 1.0
@@ -46,10 +73,16 @@ class DetectorTraining:
             crops = model.batches(validation, seed=self.seed)
             assert isinstance(crops, CropBatches)
             validation = crops.fixed_crops(VALIDATION_CROPS)
-        scored = validation and validation.has_objects
-        score = DetectionScore(validation, self.eleven_point) if scored else None
+        score = None
+        if self.start_score and self.start_score.data.samples == getattr(
+            validation, "samples", None
+        ):
+            score = self.start_score
+        elif validation and validation.has_objects:
+            score = DetectionScore(validation, self.eleven_point)
         batches = model.batches(data, True, self.batch_size, self.augmentation, self.seed)
-        self.run.fit(model, batches, self.schedule, score, until)
+        parts = parts_that_fit(model, self.batch_size, bytes_an_image(model, batches))
+        self.run.fit(model, batches, self.schedule, score, until, parts=parts)
 
     def on_proposals(
         self, model: ProposalDetector, data: DetectionData, validation: DetectionData
@@ -79,10 +112,10 @@ class DetectorTraining:
         say(
             f"Fitted the SVMs and the box regression, from {cached / 1e6:.0f} MB of cached features."
         )
-        if validation:
+        if validation and not self.start_score:
             answers = model.stream(validation, min_score=0)
             found = list(self.run.within(answers, len(validation), 0.99, "validation"))
-            if (validation := validation.subset(validation.samples[: len(found)])).has_objects:
+            if (validation := validation[: len(found)]).has_objects:
                 say(
                     "val_ap {ap:.3f}  val_ap50 {ap50:.3f}".format(
                         **score_detections(found, validation)

@@ -1,7 +1,9 @@
 """Writing a model so that a failure never damages an earlier one."""
 
+import errno
 import os
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 import keras
@@ -27,3 +29,21 @@ def save_model(model: keras.Model, path: str | os.PathLike[str]) -> None:
     """Like `model.save`, but the file at `path` is always either the old model or the new."""
     with replacing(Path(path)) as partial:
         model.save(partial)
+
+
+def save_somewhere(model: keras.Model, path: Path, make_room: Callable[[], None]) -> None:
+    """Save to `path`, or else to the temporary folder, and then raise an error that says where."""
+    try:
+        try:
+            save_model(model, path)
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            make_room()
+            save_model(model, path)
+    except OSError as error:
+        refuge = Path(tempfile.mkdtemp(prefix="keras-rcnn-tx-"), path.name)
+        save_model(model, refuge)
+        raise InputError(
+            f"Cannot write {path}: {error.strerror or error}. The model is saved as {refuge}."
+        ) from error

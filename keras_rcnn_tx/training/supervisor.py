@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
@@ -10,7 +10,8 @@ import numpy as np
 from keras_rcnn_tx.console import progress_bar, say
 from keras_rcnn_tx.evaluation import ScoreCallback
 from keras_rcnn_tx.training.budget import Budget, Schedule, now
-from keras_rcnn_tx.training.checkpoints import Progress
+from keras_rcnn_tx.training.checkpoints import Progress, seeds
+from keras_rcnn_tx.training.start import scores_of
 
 #: The shares of a stage after which it validates. The best weights come late, as the rate falls.
 MILESTONES = (0.3, 0.6, 0.8, 0.9)
@@ -21,6 +22,12 @@ SECONDS_TO_FIRST_CHECKPOINT = 5.0
 UNMEASURED_VALIDATION_SECONDS = 8.0
 #: The logged loss is the mean over up to this many steps.
 LOSS_WINDOW = 50
+
+
+class _State(NamedTuple):
+    step: int
+    weights: list[np.ndarray]
+    seeds: list[np.ndarray]
 
 
 class Supervisor(keras.callbacks.Callback):
@@ -52,8 +59,11 @@ class Supervisor(keras.callbacks.Callback):
         self.bar = progress_bar()
         self.task = self.bar.add_task("compiling", total=1)
         self.loss = 0.0
-        self.last_good: tuple[int, list[np.ndarray]] = (0, [])
         self.clock = self.next_checkpoint = math.inf
+
+    def begin(self, model: keras.Model) -> None:
+        self.set_model(model)
+        self.last_good = self._state(model.get_weights())
 
     @property
     def diverged(self) -> bool:
@@ -61,6 +71,8 @@ class Supervisor(keras.callbacks.Callback):
 
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
         step = self.progress.step
+        if batch % self.progress.parts:
+            return
         # JAX ignores a schedule that reads Python state, and a cached optimizer.
         self.model.optimizer.learning_rate = self.schedule(step + 1, self.progress.done)
         if step % LOSS_WINDOW == 0:
@@ -68,6 +80,8 @@ class Supervisor(keras.callbacks.Callback):
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         progress, before = self.progress, self.progress.done
+        if (batch + 1) % progress.parts:
+            return
         progress.step, self.loss = progress.step + 1, float(logs["loss"])
         self._advance()
         self.bar.update(self.task, completed=progress.done, description=self._status())
@@ -96,12 +110,33 @@ class Supervisor(keras.callbacks.Callback):
             if progress.summed:
                 self.model.set_weights([w / progress.summed for w in progress.summed_weights])
             self.validate()
-        elif not progress.best_weights:
-            if not self.diverged:
-                self._keep_if_finite()
-            progress.best_step, progress.best_weights = self.last_good
-        if progress.best_weights:
-            self.model.set_weights(progress.best_weights)
+            if not progress.best_weights:  # The last update spoilt them.
+                self.loss = math.nan
+        elif not (progress.best_weights or self.diverged):
+            self._keep_if_finite()
+        self.fall_back()
+
+    def fall_back(self) -> None:
+        """Leave the model with the best weights that are known, whatever state it is in."""
+        progress = self.progress
+        if not progress.best_weights:
+            progress.best_step, progress.best_weights = self.last_good.step, self.last_good.weights
+        self._restore(progress.best_weights)
+
+    def go_back(self) -> None:
+        """Return to the last good step, after one that failed."""
+        self.progress.step, self.clock = self.last_good.step, math.inf
+        self._restore(self.last_good.weights)
+
+    def _restore(self, weights: list[np.ndarray]) -> None:
+        # A failed step on JAX takes every variable's value with it.
+        self.model.set_weights(weights)
+        for seed, value in zip(seeds(self.model), self.last_good.seeds, strict=True):
+            seed.assign(value)
+        self.model.reset_metrics()
+
+    def _state(self, weights: list[np.ndarray]) -> _State:
+        return _State(self.progress.step, weights, [seed.numpy() for seed in seeds(self.model)])
 
     def validate(self) -> None:
         progress, began, scores = self.progress, now(), {}
@@ -109,8 +144,7 @@ class Supervisor(keras.callbacks.Callback):
             return
         value = progress.best_score
         if self.score:
-            self.score.set_model(self.model)
-            scores = self.score.scores()
+            scores = scores_of(self.model, self.score)
             value = scores[self.score.monitor]
         if value >= progress.best_score:
             progress.best_step, progress.best_score = progress.step, value
@@ -128,7 +162,7 @@ class Supervisor(keras.callbacks.Callback):
         began = now()
         if (weights := self._finite_weights()) is None:
             return
-        self.last_good = self.progress.step, weights
+        self.last_good = self._state(weights)
         if on_disk:
             self.checkpoint()
             wait = max((now() - began) / CHECKPOINT_SHARE, SECONDS_TO_FIRST_CHECKPOINT)

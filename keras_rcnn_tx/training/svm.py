@@ -147,7 +147,7 @@ def _svm(hidden: np.ndarray, overlap: np.ndarray, deadline: float) -> tuple[np.n
     drawn = rng.permutation(misses)[:CALIBRATION_EXAMPLES]
     rows = np.concatenate([hits, drawn])
     is_hit = overlap[rows] >= 0.5
-    platt = sklearn.linear_model.LogisticRegression(C=100)
+    platt = sklearn.linear_model.LogisticRegression(alpha=0.01)
     platt.fit(margins[rows, None], is_hit, np.where(is_hit, 1, len(misses) / len(drawn)))
     return weights * platt.coef_.item(), bias * platt.coef_.item() + platt.intercept_.item()
 

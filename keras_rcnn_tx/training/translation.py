@@ -1,5 +1,6 @@
 """From pairs of sentences to a trained, saved translator."""
 
+import itertools
 import math
 import os
 from typing import Any
@@ -7,18 +8,20 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_rcnn_tx import backend, devices, layers
+from keras_rcnn_tx import devices, layers
 from keras_rcnn_tx.console import say
 from keras_rcnn_tx.data import ParallelText, Tokenizer, TranslationBatches
+from keras_rcnn_tx.data.fingerprints import of_sentences
 from keras_rcnn_tx.errors import InputError, listing
 from keras_rcnn_tx.evaluation import TranslationScore
 from keras_rcnn_tx.models import LSTMTranslator, Transformer, Translator
 from keras_rcnn_tx.training.budget import Budget, Schedule, warm_up_and_decay
+from keras_rcnn_tx.training.memory import parts_that_fit
 from keras_rcnn_tx.training.muon import Muon
 from keras_rcnn_tx.training.optimizers import InverseSquareRoot
-from keras_rcnn_tx.training.run import train
+from keras_rcnn_tx.training.run import Run
 from keras_rcnn_tx.training.saving import check_writable
-from keras_rcnn_tx.training.translation_plan import Plan, plan_translator
+from keras_rcnn_tx.training.translation_plan import Plan, bytes_a_token, plan_translator
 
 FAMILIES = ("transformer", "lstm")
 PAPER_WARM_UP_STEPS = 4000
@@ -61,6 +64,11 @@ def train_translator(
     pairs, held_out = ParallelText.of(pairs), validation is None
     if validation is None:
         pairs, validation = pairs.hold_out(min(len(pairs) // 20, 500), seed)
+    if len(validation) and (seen := getattr(model, "trained_on", None)):
+        # On those that trained it, the starting model could hardly be beaten.
+        validation = ParallelText.of(validation)
+        new = list(itertools.compress(validation, ~seen.holds(of_sentences(validation.sources))))
+        validation = ParallelText.of(new) if new else validation
     plan = plan_translator(pairs, budget)
     is_new, batch_tokens = isinstance(model, str), batch_tokens or plan.batch_tokens
     average_at: list[float] = []
@@ -87,7 +95,9 @@ def train_translator(
     model.compile(optimizer)
 
     # Each validation should take seconds, not the time that was meant for training.
-    affordable = (1000 if backend.gpu() else 2e8 / model.count_params()) * (budget.minutes or 30)
+    affordable = (1000 if devices.has_card() else 2e8 / model.count_params()) * (
+        budget.minutes or 30
+    )
     validation = (
         ParallelText.of(validation)[: max(round(affordable), 128)] if len(validation) else None
     )
@@ -107,7 +117,11 @@ def train_translator(
         **({"BLEU tokenizer": score.tokenizer} if score else {}),
         "seed": seed,
     }
-    train(model, batches, budget, schedule, score, path, settings, average_at)
+    with Run(model, budget, path, settings, batches.contents()) as run:
+        if not is_new:
+            run.score_start(score or _score(pairs[:32], bleu_tokenizer))
+        parts = parts_that_fit(model, batch_tokens, bytes_a_token(model))
+        run.fit(model, batches, schedule, score, average_at=average_at, parts=parts)
     return model
 
 

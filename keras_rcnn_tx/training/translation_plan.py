@@ -30,7 +30,7 @@ def plan_translator(pairs: ParallelText, budget: Budget) -> Plan:
     """Return the largest Transformer that the time can train and the corpus can fill."""
     corpus = sum(len(line.encode()) for line in pairs.targets) / BYTES_A_TOKEN + len(pairs)
     batch_tokens = int(
-        np.clip(corpus / 40, 256, 8192 * backend.replicas() if backend.gpu() else 1500)
+        np.clip(corpus / 40, 256, 8192 * backend.replicas() if devices.has_card() else 1500)
     )
     for candidate in reversed(SIZES):
         width, encoder_layers, decoder_layers = candidate
@@ -59,6 +59,13 @@ def plan_translator(pairs: ParallelText, budget: Budget) -> Plan:
     short = backend.COMPILES and budget.minutes and budget.minutes < 8
     buckets = 2 + int((budget.minutes or 0) // 3) if short else None
     return Plan(architecture, vocab_size, batch_tokens, buckets)
+
+
+def bytes_a_token(model: Any) -> float:
+    """Return about how much memory a training step needs for each token of a batch."""
+    layers = getattr(model, "encoder_layers", 1) + 1.5 * getattr(model, "decoder_layers", 1)
+    # The loss holds three copies of the logits, and a block some thirty vectors.
+    return 4 * (3 * model.target_size + 30 * layers * model.width)
 
 
 def _tokens_seen(budget: Budget, weights: int, corpus: float, batch_tokens: int) -> float:

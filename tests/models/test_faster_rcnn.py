@@ -114,7 +114,13 @@ def test_fit_takes_the_frameworks_own_loader_with_changing_shapes(batch):
 
         loader = torch.utils.data.DataLoader(batches, batch_size=None)
     elif BACKEND == "tensorflow":
-        loader = krt.backend.any_shape_dataset(batches)  # tf.data
+        import tensorflow as tf
+
+        specs = (
+            tf.TensorSpec((4, 64, None, 3)),
+            tf.nest.map_structure(tf.type_spec_from_value, targets),
+        )
+        loader = tf.data.Dataset.from_generator(lambda: batches, output_signature=specs)
     else:
         loader = (batch for batch in batches)
     model = small_detector()

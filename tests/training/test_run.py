@@ -48,10 +48,10 @@ def run(sentences, tmp_path):
 
 @pytest.mark.costly
 def test_the_best_validated_weights_are_saved(run, tmp_path):
-    score = Scripted(1, 5, 2, 2, 2)
+    score = Scripted(0, 1, 5, 2, 2, 2)
     run(Budget(steps=200), score=score)
     saved = keras.saving.load_model(tmp_path / "m.keras").get_weights()[0]
-    assert (saved == score.seen[1]).all()
+    assert (saved == score.seen[2]).all()
     assert (saved != score.seen[-1]).any()
 
 

@@ -9,7 +9,7 @@ import keras
 
 from keras_rcnn_tx.errors import InputError
 from keras_rcnn_tx.models.backbones.backbone import Backbone, ImageNetBackbone, KerasBackbone
-from keras_rcnn_tx.models.backbones.ecosystem import adopt
+from keras_rcnn_tx.models.backbones.ecosystem import adopt_backbone
 from keras_rcnn_tx.models.backbones.mobilenet import MobileNetV3
 from keras_rcnn_tx.models.backbones.resnet import ResNet
 from keras_rcnn_tx.models.backbones.vgg import VGG16
@@ -32,10 +32,10 @@ def load_backbone(
     """Return the backbone of this name with the given `strides`, or a Keras model as a backbone.
 
     `weights` is "imagenet", a timm checkpoint (hub id, folder or `.safetensors` file), or None for
-    random weights. A model that you pass keeps its own weights; see `adopt`.
+    random weights. A model that you pass keeps its own weights; see `adopt_backbone`.
     """
     if not isinstance(backbone, str):
-        return backbone if isinstance(backbone, Backbone) else adopt(backbone, strides)
+        return backbone if isinstance(backbone, Backbone) else adopt_backbone(backbone, strides)
     name = {hub_id: name for name, (_, hub_id) in BACKBONES.items()}.get(backbone, backbone)
     if name not in BACKBONES:
         raise InputError(f"There is no backbone '{name}'. Choose from {', '.join(BACKBONES)}.")

@@ -4,6 +4,9 @@ Shapes: B images, M true boxes. Boxes are xyxy pixels.
 """
 
 import collections
+import contextlib
+import math
+import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -12,6 +15,7 @@ from keras import ops
 
 from keras_rcnn_tx import backend
 from keras_rcnn_tx.backend import Tensor
+from keras_rcnn_tx.console import say
 from keras_rcnn_tx.data import (
     Augmentation,
     CropBatches,
@@ -22,15 +26,26 @@ from keras_rcnn_tx.data import (
     SelectiveSearch,
     Tiling,
 )
-from keras_rcnn_tx.data.conventions import FILLER, check_images, check_targets
+from keras_rcnn_tx.data.conventions import (
+    FILLER,
+    check_images,
+    check_labels_and_boxes,
+    check_targets,
+)
 from keras_rcnn_tx.data.detecting import ANSWERS, Pipeline, Source, answered, image_count
+from keras_rcnn_tx.data.ragged import as_arrays, is_list
 from keras_rcnn_tx.data.resizing import round_up
 from keras_rcnn_tx.errors import InputError, listing
 from keras_rcnn_tx.layers import DetectionFilter, Linear
+from keras_rcnn_tx.layers.detection_filter import FLOOR
 from keras_rcnn_tx.models import exporting
 from keras_rcnn_tx.models.base import TaskModel
+from keras_rcnn_tx.models.detection.image_size import SeenSizes
 
 BATCH, SMALL_SIDE = 8, 320
+DEFAULT_SIZE = (480, 800)
+#: About what `detect` needs of a GPU's memory with ResNet-50 and a wide pyramid.
+BYTES_A_PIXEL = 1000
 
 
 def _filter_setting(name: str, doc: str) -> Any:
@@ -59,7 +74,8 @@ class Detector(TaskModel):
     """A model from images [B, H, W, 3] to "boxes", "labels", "confidence" and "num_detections".
 
     `image_size` is (short side, most for the long side), which `batches` and `detect` resize to,
-    with or without `antialias`. With a `tiling` they work on parts of each image instead, and
+    with or without `antialias`. Unless you set it, it follows the images of your own that `fit` is
+    given. With a `tiling` they work on parts of each image instead, and
     `max_detections` holds for each tile. `category_ids` are the data set's own ids for `class_names`.
     """
 
@@ -79,7 +95,7 @@ class Detector(TaskModel):
         describe: Callable[[Tensor], dict[str, Tensor]] = lambda boxes: {},
         /,
         *,
-        image_size: int | Sequence[int] = (480, 800),
+        image_size: int | Sequence[int] | None = None,
         antialias: bool = True,
         tiling: Tiling | None = None,
         category_ids: Sequence[int] | None = None,
@@ -97,9 +113,49 @@ class Detector(TaskModel):
         self.detection_filter = detection_filter
         self.class_names = list(class_names)
         self.category_ids = None if category_ids is None else list(category_ids)
-        self.image_size = Resize.of(image_size).sides
+        self.image_size = DEFAULT_SIZE if image_size is None else image_size
+        self._size_from = "default" if image_size is None else "user"
         self.antialias = antialias
         self.tiling = tiling
+
+    @property
+    def image_size(self) -> tuple[int, int]:
+        return self._image_size
+
+    @image_size.setter
+    def image_size(self, sides: int | Sequence[int]) -> None:
+        self._image_size, self._size_from = Resize.of(sides).sides, "user"
+
+    def let_size_follow_training(self) -> None:
+        self._size_from = "training"
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Any:
+        model = super().from_config(config)
+        model.let_size_follow_training()
+        return model
+
+    @contextlib.contextmanager
+    def watching_inputs(self) -> Iterator[Callable[[Any], None]]:
+        seen, resize, source = SeenSizes(), self.resize, self._size_from
+
+        def differs() -> bool:
+            return len(seen.sizes) > 0 and (source == "default" or not seen.suit(resize))
+
+        def watch(inputs: Any) -> None:
+            # Set at once, since a callback may score or save the model at any step.
+            if not self.tiling and seen.add(inputs) and source != "user":
+                self._image_size = seen.image_size if differs() else resize.sides
+                self.let_size_follow_training()
+
+        yield watch
+        if differs() and source == "user":
+            say(
+                f"note: detect resizes to image_size={self.image_size}, as you set it, but these "
+                f"images have {seen.image_size}. Unless they are crops, set model.image_size to that."
+            )
+        elif self.image_size != resize.sides:
+            say(f"detect now resizes to image_size={self.image_size}, as in training.")
 
     @property
     def resize(self) -> Resize:
@@ -151,6 +207,22 @@ class Detector(TaskModel):
         if targets is not None:
             check_targets(targets, inputs.shape, len(self.class_names))
 
+    def check_values(self, inputs: Any, targets: Mapping[str, np.ndarray] | None) -> None:
+        for array in inputs.values() if isinstance(inputs, dict) else [inputs]:
+            if array.dtype.kind == "f" and not np.isfinite(array).all():
+                raise InputError("A batch has pixels or proposals that are not finite numbers.")
+        if targets is not None:
+            check_labels_and_boxes(targets["labels"], targets["boxes"], len(self.class_names))
+
+    def as_batch(self, inputs: Any, targets: Any) -> tuple[Any, Any]:
+        inputs = as_arrays(inputs, lambda key: 0 if key == "proposals" else -1)
+        if not isinstance(targets, Mapping):
+            return inputs, targets
+        lists = {key: rows for key, rows in targets.items() if is_list(rows)}
+        if len({tuple(map(operator.length_hint, rows)) for rows in lists.values()}) > 1:
+            raise InputError(f"Each image needs equally many of {listing(list(lists))}.")
+        return inputs, as_arrays(targets, lambda key: -1 if key == "labels" else 0)
+
     def batches(
         self,
         data: DetectionData,
@@ -164,6 +236,10 @@ class Detector(TaskModel):
         With `training`, each epoch is shuffled and augmented afresh.
         """
         data = data.with_classes(self.class_names)
+        if (
+            self._size_from == "default"
+        ):  # These batches may reach `fit` inside a user's own stream.
+            self.let_size_follow_training()
         augmentation = (augmentation or Augmentation()) if training else None
         seed = getattr(self, "seed", None) if seed is None else seed
         if self.tiling:
@@ -237,8 +313,9 @@ class Detector(TaskModel):
         return exporting.Plan(graph, specs, exporting.detect, constants)
 
     def _batch_size(self, images: int = 0) -> int:
-        if backend.gpu():
-            return BATCH
+        if gpu := backend.gpu():
+            pixels = self.tiling.side**2 if self.tiling else math.prod(self.image_size)
+            return min(max(gpu.memory // (2 * BYTES_A_PIXEL * pixels), 1), BATCH)
         # A batch reads the weights once for all its images, which pays on a CPU if they are small.
         is_plain = not (self.tiling or hasattr(self, "proposer"))
         is_small = is_plain and self.image_size[0] <= SMALL_SIDE
@@ -254,9 +331,6 @@ class Detector(TaskModel):
 
     def _without_floor(self, inputs: Any) -> dict[str, Tensor]:
         # A low box never suppresses a high one, so one compiled graph serves every floor.
-        floor, self.detection_filter.min_score = self.min_score, 0.0
-        try:
+        with FLOOR.set(0.0):
             answers = self(inputs, training=False)
-        finally:
-            self.detection_filter.min_score = floor
         return {k: v if k in ANSWERS else ops.cast(v, "float32") for k, v in answers.items()}

@@ -2,7 +2,9 @@
 
 import inspect
 import json
+import mmap
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -14,7 +16,7 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from keras_rcnn_tx import backend
-from keras_rcnn_tx.backend.exporting import write_graph
+from keras_rcnn_tx.backend.exporting import GRAPH_NAME, write_graph
 from keras_rcnn_tx.console import say
 from keras_rcnn_tx.errors import InputError, listing
 from keras_rcnn_tx.models.exporting.standalone import HEADER, standalone
@@ -72,7 +74,11 @@ def export(
             else:
                 new.replace(place)
     if verbose is not False:
-        say(f"Wrote {path}{f' and {_beside(path).name}' * is_onnx}.")
+        say(
+            f"Wrote {path} and {_beside(path).name}."
+            if is_onnx
+            else f"Wrote the SavedModel {path}/."
+        )
 
 
 def check_destination(path: Path, format: str | None = None) -> bool:
@@ -84,23 +90,38 @@ def check_destination(path: Path, format: str | None = None) -> bool:
             f'The formats are "onnx", for NAME.onnx, and "tf_saved_model", for a folder. '
             f"{format!r} for {path.name} is neither."
         )
+    # A version, as in "v1.2", is no file type.
+    is_file_name = re.fullmatch(r"\.(?!saved_?model$|v\d)[a-z]\w*", path.suffix.lower())
+    if is_file_name and not (is_onnx or format or path.is_dir()):
+        raise InputError(
+            f"There is no export to {path.suffix}. Name NAME.onnx, or a folder without a suffix "
+            "for a SavedModel."
+        )
     if missing := [module for module in FORMATS[implied] if not find_spec(module)]:
         raise InputError(
             f"This export needs {listing(missing)}, whichever backend trained the model. In the "
             f'project\'s folder, run: pip install ".[{"onnx" if is_onnx else "tensorflow"}]"'
         )
     if is_onnx:
-        scripts, taken = [_beside(path)], [path] * path.is_dir()
+        scripts, taken = [_beside(path)], [path] * (path.exists() and not _is_ours(path))
     else:
         scripts = [path / "detect.py", path / "translate.py"]
-        is_export = (path / "saved_model.pb").exists()
+        is_export = _is_ours(path / "saved_model.pb")
         taken = [path] * (path.is_file() or (not is_export and any(path.glob("*"))))
     taken += [s for s in scripts if s.exists() and not s.read_bytes().startswith(HEADER.encode())]
     if taken:
         raise InputError(
-            f"{taken[0]} is there already, and is no earlier export. Choose another name."
+            f"{taken[0]} is there already, and is no earlier export that this package can vouch for. "
+            "Remove it, or choose another name."
         )
     return is_onnx
+
+
+def _is_ours(graph: Path) -> bool:
+    if not graph.is_file() or not graph.stat().st_size:
+        return False
+    with graph.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        return content.find(GRAPH_NAME.encode()) >= 0
 
 
 def _beside(onnx: Path) -> Path:

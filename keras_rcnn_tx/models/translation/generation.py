@@ -4,10 +4,11 @@ Shapes: N sentences, batches of B × S source tokens, outputs of up to L tokens.
 """
 
 import functools
+import itertools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from keras import ops
@@ -41,8 +42,8 @@ class SearchOptions:
     max_length: int | None = None
     temperature: float = 0.0
     top_k: int | None = None
-    seed: int | None = field(default=None, compare=False)
-    batch_size: int | None = field(default=None, compare=False)
+    seed: int | None = None
+    batch_size: int | None = None
 
     def __post_init__(self) -> None:
         if not 1 <= self.n_best <= self.beam_size:
@@ -58,37 +59,74 @@ class SearchOptions:
             raise InputError("max_length and batch_size must be 1 or more.")
 
 
+class NotFinite(InputError):
+    """A model's scores overflowed, so search could choose nothing."""
+
+
+class _Program(NamedTuple):
+    """All that is compiled into a search. It takes few values, since a program is never freed."""
+
+    beam_size: int
+    n_best: int
+    length: int
+    stop_early: bool
+    samples: bool = False
+    most_k: int | None = None
+    fewer_rows: tuple[int, ...] = ()
+
+
 def search_all(
-    model: Translator, sources: Sequence[Sequence[int]], options: SearchOptions
+    model: Translator,
+    sources: Sequence[Sequence[int]],
+    options: SearchOptions,
+    numbers: Iterator[int] | None = None,
 ) -> list[list[tuple[list[int], float]]]:
-    """Return for each source its best outputs, as ids without padding and a score."""
+    """Return for each source its best outputs, as ids without padding and a score.
+
+    Each source takes the next of `numbers`, which with the seed decides its random draws.
+    """
     limit = functools.partial(_output_limit, model, options)
-    seeds = np.random.SeedSequence(options.seed).generate_state(len(sources))
+    entropy = np.random.SeedSequence(options.seed).entropy
+    places = list(itertools.islice(numbers or itertools.count(), len(sources)))
+    settings = {k: np.array(v, "float32") for k, v in _settings(model, options).items()}
     results: list[list[tuple[list[int], float]]] = [[] for _ in sources]
     # Finer shapes waste less arithmetic, but each costs seconds to compile.
     work = model.count_params() * len(sources) * options.beam_size
     fine = not backend.gpu() and (work > WORTH_FINE_SHAPES or not backend.COMPILES)
     for indices, shape in _plan([len(ids) for ids in sources], options, fine):
-        length = limit(shape[1])
+        length = _rounded_up(options.max_length) if options.max_length else limit(shape[1])
         batch = np.full(shape, model.pad_id, "int32")
         limits, draws = np.zeros(shape[0], "int32"), np.zeros((shape[0], length), "float32")
         for row, index in enumerate(indices):
             batch[row, : len(sources[index])] = sources[index]
             limits[row] = limit(len(sources[index]))
             if options.temperature:
-                draws[row] = np.random.default_rng(seeds[index]).random(length)
+                seed = np.random.SeedSequence(entropy, spawn_key=[places[index]])
+                draws[row] = np.random.default_rng(seed).random(length)
         shares = (3,) if backend.COMPILES else (1.5, 2.5, 5, 12)
-        fewer = tuple(int(shape[0] / share) for share in shares if fine and shape[0] > 2 * share)
-        key = (options, length, fewer, model.length_penalty, model.length_offset, model.stop_early)
-        function = functools.partial(_search, model, options, length, fewer)
-        run = model.compiled_function(key, function, xla=True)
-        for index, tokens, scores in zip(indices, *run(batch, limits, draws), strict=False):
+        program = _Program(
+            options.beam_size,
+            options.n_best,
+            length,
+            model.stop_early,
+            samples=options.temperature > 0,
+            most_k=options.top_k and _rounded_up(options.top_k),
+            fewer_rows=tuple(int(shape[0] / n) for n in shares if fine and shape[0] > 2 * n),
+        )
+        run = model.compiled_function(program, functools.partial(_search, model, program), xla=True)
+        outputs = run(batch, limits, settings, draws)
+        for index, tokens, scores in zip(indices, *outputs, strict=False):
             found = zip(tokens, scores.tolist(), strict=True)
             results[index] = [
                 (ids[ids != model.pad_id].tolist(), score)
                 for ids, score in found
                 if score > search.IMPOSSIBLE / 2
             ]
+            if not results[index]:
+                raise NotFinite(
+                    f"The model's scores are not finite in {model.dtype_policy.name}. Unless its "
+                    "weights are spoilt, use --precision float32 (set_precision('float32'))."
+                )
     return results
 
 
@@ -96,8 +134,25 @@ def search_in_graph(model: Translator, options: SearchOptions, source: Tensor) -
     """Return the best "ids" [B, L] and "scores" [B] for a padded `source` of any shape."""
     lengths = ops.sum(ops.cast(ops.not_equal(source, model.pad_id), "int32"), axis=1)
     limits = ops.where(lengths > 0, _output_limit(model, options, lengths), 0)
-    ids, scores = _search(model, options, ops.maximum(ops.max(limits), 1), (), source, limits, None)
+    program = _Program(options.beam_size, 1, ops.maximum(ops.max(limits), 1), model.stop_early)
+    ids, scores = _search(model, program, source, limits, _settings(model, options), None)
     return {"ids": ids[:, 0], "scores": scores[:, 0]}
+
+
+def _settings(model: Translator, options: SearchOptions) -> dict[str, float]:
+    """Return the numbers that a program takes as inputs."""
+    penalty = model.length_penalty if options.length_penalty is None else options.length_penalty
+    return {
+        "length_penalty": float(penalty),
+        "length_offset": float(model.length_offset),
+        "temperature": options.temperature,
+        "top_k": options.top_k or 0,
+    }
+
+
+def _rounded_up(count: int) -> int:
+    """Return the next power of two from 16, where each value would cost a compilation."""
+    return max(16, 2 ** math.ceil(math.log2(count))) if backend.COMPILES else count
 
 
 def _output_limit(model: Translator, options: SearchOptions, source_length: Tensor) -> Tensor:
@@ -108,26 +163,31 @@ def _output_limit(model: Translator, options: SearchOptions, source_length: Tens
 
 def _search(
     model: Translator,
-    options: SearchOptions,
-    length: int,
-    fewer_rows: tuple[int, ...],
+    program: _Program,
     source: Tensor,
     limits: Tensor,
+    settings: dict[str, Tensor],
     draws: Tensor,
 ) -> tuple[Tensor, Tensor]:
-    penalty = model.length_penalty if options.length_penalty is None else options.length_penalty
-    ids = (model.start_id, model.end_id, model.pad_id)
     rules = search.Rules(
-        *ids, length, limits, float(penalty), model.length_offset, model.stop_early, fewer_rows
+        model.start_id,
+        model.end_id,
+        model.pad_id,
+        program.length,
+        limits,
+        settings["length_penalty"],
+        settings["length_offset"],
+        program.stop_early,
+        program.fewer_rows,
     )
-    decoding = model.start_decoding(source, options.beam_size, length)
-    if options.beam_size > 1:
-        return search.beam_search(decoding, rules, options.beam_size, options.n_best)
-    if options.temperature:
-        return search.follow_one_path(
-            decoding, rules, search.sampler(draws, options.temperature, options.top_k)
-        )
-    return search.follow_one_path(decoding, rules, search.greedy)
+    decoding = model.start_decoding(source, program.beam_size, program.length)
+    if program.beam_size > 1:
+        return search.beam_search(decoding, rules, program.beam_size, program.n_best)
+    if not program.samples:
+        return search.follow_one_path(decoding, rules, search.greedy)
+    top_k = ops.cast(settings["top_k"], "int32")
+    choose = search.sampler(draws, settings["temperature"], top_k, program.most_k)
+    return search.follow_one_path(decoding, rules, choose)
 
 
 def _plan(
@@ -143,7 +203,7 @@ def _plan(
     while waiting:
         width = lengths[waiting[0]]
         if backend.COMPILES:
-            double = max(16, 2 ** math.ceil(math.log2(width)))
+            double = _rounded_up(width)
             width = double * 3 // 4 if fine and 12 < width <= double * 3 // 4 else double
         rows = options.batch_size or min(
             max(tokens // (max(width, 32) * options.beam_size), 1), few

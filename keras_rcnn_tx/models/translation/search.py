@@ -34,8 +34,8 @@ class Rules(NamedTuple):
     pad_id: int
     length: int  # L
     limits: Tensor  # [B]: the most tokens for each sentence, its end included
-    length_penalty: float = 0.0
-    length_offset: float = 5.0
+    length_penalty: Tensor = 0.0
+    length_offset: Tensor = 5.0
     stop_early: bool = False
     #: Smaller and smaller batches, to which search moves once the open sentences fit.
     fewer_rows: tuple[int, ...] = ()
@@ -125,14 +125,20 @@ def greedy(log_probabilities: Tensor, path: _Path) -> Tensor:
     return ops.argmax(log_probabilities, axis=-1)
 
 
-def sampler(draws: Tensor, temperature: float, top_k: int | None) -> Callable[..., Tensor]:
-    """Return a `choose` that samples, from one uniform draw [B, L] for each token."""
+def sampler(
+    draws: Tensor, temperature: Tensor, top_k: Tensor, most_k: int | None
+) -> Callable[..., Tensor]:
+    """Return a `choose` that samples, from one uniform draw [B, L] for each token.
+
+    `top_k` may change without a new program, up to `most_k`. Without that, it is not used.
+    """
 
     def choose(log_probabilities: Tensor, path: _Path) -> Tensor:
-        if top_k:
-            best, _ = top_k_of_many(log_probabilities, min(top_k, log_probabilities.shape[-1]))
+        if most_k:
+            best, _ = top_k_of_many(log_probabilities, min(most_k, log_probabilities.shape[-1]))
+            least = ops.take(best, ops.minimum(top_k, best.shape[-1]) - 1, axis=-1)
             log_probabilities = ops.where(
-                log_probabilities >= best[..., -1:], log_probabilities, IMPOSSIBLE
+                log_probabilities >= least[..., None], log_probabilities, IMPOSSIBLE
             )
         probabilities = ops.softmax(log_probabilities / temperature)
         below = ops.cumsum(probabilities, axis=-1)

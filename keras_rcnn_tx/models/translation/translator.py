@@ -5,6 +5,7 @@ Shapes: B sentences, S source tokens, T target tokens, a vocabulary of V.
 
 import base64
 import functools
+import itertools
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
@@ -16,11 +17,12 @@ from keras import ops
 from keras_rcnn_tx import backend
 from keras_rcnn_tx.backend import Tensor
 from keras_rcnn_tx.data import PackedBatches, ParallelText, Tokenizer, TranslationBatches
+from keras_rcnn_tx.data.ragged import as_arrays
 from keras_rcnn_tx.data.translating import Lines
 from keras_rcnn_tx.errors import InputError
 from keras_rcnn_tx.layers import TokenEmbedding
 from keras_rcnn_tx.models import exporting
-from keras_rcnn_tx.models.base import TaskModel, with_total_loss
+from keras_rcnn_tx.models.base import TaskModel
 from keras_rcnn_tx.models.translation.generation import SearchOptions, search_all, search_in_graph
 from keras_rcnn_tx.models.translation.search import Decoding
 from keras_rcnn_tx.ops.cross_entropy import smoothed_cross_entropy
@@ -166,11 +168,16 @@ class Translator(TaskModel):
         }
 
     def get_metrics_result(self) -> dict[str, Any]:
-        # Keras's own "loss" weighs each batch by its sentences, not its tokens.
-        logs = with_total_loss(super().get_metrics_result())
-        if len(self.trackers) == 2:
+        logs = super().get_metrics_result()
+        if self.loss_functions.keys() <= {"token_loss"}:
             del logs["token_loss"]
         return logs
+
+    def as_batch(self, inputs: Any, targets: Any) -> tuple[Any, Any]:
+        def padded(ids: Any) -> Any:
+            return ids if ids is None else as_arrays(ids, lambda key: self.pad_id)
+
+        return padded(inputs), padded(targets)
 
     def check_batch(self, inputs: Any, targets: np.ndarray | None) -> None:
         if targets is None:
@@ -276,7 +283,7 @@ class Translator(TaskModel):
         if beam_size is None:
             beam_size = 1 if options.get("temperature") else max(4, options.get("n_best", 1))
         settings = SearchOptions(beam_size, **options)
-        search = functools.partial(search_all, self, options=settings)
+        search = functools.partial(search_all, self, options=settings, numbers=itertools.count())
         found = self._lines(prefix).translate(lines, search, settings.n_best)
         return found if "n_best" in options else (best[0].text for best in found)
 
