@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import itertools
 import os
 from argparse import Namespace
 from collections.abc import Callable, Iterator
@@ -13,7 +14,8 @@ from keras_rcnn_tx.cli.models import model_to_train, on_all_devices, open_model
 from keras_rcnn_tx.cli.output import json_list, print_json, print_table
 from keras_rcnn_tx.console import printable, say, say_problems, tracked
 from keras_rcnn_tx.data import Augmentation, write_detections
-from keras_rcnn_tx.data.folders import is_image, walk
+from keras_rcnn_tx.data.folders import find_images
+from keras_rcnn_tx.data.frames import Frames, place_as_json
 from keras_rcnn_tx.data.loading import read_detection
 from keras_rcnn_tx.data.splits import SPELLINGS
 from keras_rcnn_tx.data.writing import check_unused
@@ -94,13 +96,10 @@ def train(args: Namespace) -> None:
 
 def detect(args: Namespace) -> int:
     """Find objects in images."""
-    paths = [
-        p
-        for given in args.images
-        for p in (filter(is_image, walk(given)) if given.is_dir() else [given])
-    ]
+    paths, others = find_images(args.images)
     if not any(path.exists() for path in paths):
-        raise InputError(f"There are no images at {listing(args.images)}.")
+        rest = f" Pillow does not read {listing(others)}." if others else ""
+        raise InputError(f"There are no images at {listing(args.images)}.{rest}")
     if not 0 <= args.min_score <= 1:
         raise InputError(f"--min-score must lie in 0..1, not {args.min_score}.")
     form = args.format or {".json": "coco", ".csv": "csv"}.get(args.out and args.out.suffix.lower())
@@ -111,20 +110,31 @@ def detect(args: Namespace) -> int:
     ids_from = (
         read_detection(args.ids, images=os.path.commonpath(_folders(paths))) if args.ids else None
     )
-    pictures = picture_paths(paths, args.draw) if args.draw else {}
     model, failures = open_model(args, Detector), []
+    _say_left_out(others)
+    frames = Frames(paths, model.stretch_deep)
+    names = [_frame_path(*place) for place in frames.places]
+    pictures = picture_paths(names, args.draw) if args.draw else {}
+    if form and (stacks := [path for path, frame in frames.places if frame == 0]):
+        say(f"note: label files have no frames, so they hold only the first of {listing(stacks)}.")
 
     def answers(show: Callable[[dict[str, Any]], None]) -> Iterator[Any]:
-        stream = model.stream(paths, args.min_score, yield_errors=True)
-        for path, found in zip(paths, tracked(stream, len(paths), "detecting"), strict=True):
+        stream = model.stream(frames, args.min_score, yield_errors=True)
+        canvases = iter(frames) if args.draw else itertools.repeat(None)
+        for (path, frame), found in zip(
+            frames.places, tracked(stream, len(frames), "detecting"), strict=True
+        ):
+            canvas: Any = next(canvases)
             if isinstance(found, InputError):
                 failures.append(path)
                 say(f"keras-rcnn-tx: error: {found}")
             else:
                 if args.draw:
-                    draw_detections(path, found).save(pictures[path], quality=90)
-                show({"image": str(path), **found.as_json()})
-            yield found
+                    picture = pictures[_frame_path(path, frame)]
+                    draw_detections(canvas, found).save(picture, quality=90)
+                show(place_as_json(path, frame) | found.as_json())
+            if not frame:
+                yield found
 
     with json_list() if args.json else contextlib.nullcontext(_print_detections) as show:
         if form:
@@ -134,12 +144,26 @@ def detect(args: Namespace) -> int:
     return 2 if failures else 0
 
 
+def _say_left_out(files: list[Path]) -> None:
+    by_suffix = collections.defaultdict(list)
+    for file in files:
+        by_suffix[file.suffix.lower()].append(file)
+    for alike in by_suffix.values():
+        say(f"note: left out, as no image that Pillow reads: {listing(alike)}.")
+
+
+def _frame_path(path: Path, frame: int | None) -> Path:
+    """Return the name that a frame would have as a file of its own."""
+    return path if frame is None else path.with_name(f"{path.stem}.frame{frame}{path.suffix}")
+
+
 def _folders(paths: list[Path]) -> set[Path]:
     return {path.absolute().parent for path in paths}
 
 
 def _print_detections(result: dict[str, Any]) -> None:
-    print(f"{printable(result['image'])}: {len(result['detections'])} found")
+    frame = f", frame {result['frame']}" if "frame" in result else ""
+    print(f"{printable(result['image'])}{frame}: {len(result['detections'])} found")
     for row in result["detections"]:
         print(
             f"  {printable(row['label'])}  {row['score']:.2f} ",

@@ -6,6 +6,7 @@ from keras_rcnn_tx.data.crop_batches import CropBatches
 from keras_rcnn_tx.data.detection_batches import DetectionBatches
 from keras_rcnn_tx.data.detection_data import DetectionData, Sample
 from keras_rcnn_tx.data.detections import Detections
+from keras_rcnn_tx.data.frames import Frames
 from keras_rcnn_tx.data.images import read_image
 from keras_rcnn_tx.data.loading import load_detection
 from keras_rcnn_tx.data.packed_batches import PackedBatches

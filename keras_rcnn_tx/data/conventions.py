@@ -11,16 +11,23 @@ from keras_rcnn_tx.errors import InputError
 FILLER = -2
 
 
+def is_in_pixel_range(pixels: np.ndarray) -> bool:
+    """Return whether pixels are in 0..255, apart from -1 for padding, and are not normalised."""
+    low, high = pixels.min(initial=0), pixels.max(initial=0)
+    scaled = pixels.dtype.kind == "f" and 0 < high <= 1
+    # Smooth resizing can overshoot a little.
+    return not (
+        scaled or not -1 <= low <= high <= 256 or (low < 0 and high < 16 and (pixels % 1).any())
+    )
+
+
 def check_pixel_range(pixels: np.ndarray) -> None:
     """Refuse pixels that are not in 0..255, apart from -1 for padding."""
-    low, high = pixels.min(initial=0), pixels.max(initial=0)
-    is_float = pixels.dtype.kind == "f"
-    scaled = is_float and 0 < high <= 1
-    # Smooth resizing can overshoot a little.
-    if scaled or not -1 <= low <= high <= 256 or (low < 0 and high < 16 and (pixels % 1).any()):
+    if not is_in_pixel_range(pixels):
+        low, high = pixels.min(initial=0), pixels.max(initial=0)
         raise InputError(
             f"Pixels must lie in 0..255, but these span {low:.3g}..{high:.3g}. Pass them "
-            f"{'times 255' if scaled and low >= 0 else 'as they were before normalising'}."
+            f"{'times 255' if low >= 0 and high <= 1 else 'as they were before normalising'}."
         )
 
 

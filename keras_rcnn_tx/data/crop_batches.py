@@ -30,12 +30,15 @@ class CropBatches(DetectionBatches):
         batch_size: int,
         augmentation: Augmentation | None = None,
         seed: int | None = None,
+        stretch_deep: bool = True,
     ) -> None:
         self.tiling = tiling
         self.side = side
         counts = np.array(list(data.class_counts().values()))
         self._class_weights = np.maximum(counts, 1) ** -0.5
-        super().__init__(data, Resize(side, side), batch_size, augmentation, seed)
+        super().__init__(
+            data, Resize(side, side), batch_size, augmentation, seed, None, stretch_deep
+        )
         self.max_boxes = max(most_in_a_window(data, side / tiling.scale), 1)
 
     def shuffled(self, indices: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -50,7 +53,7 @@ class CropBatches(DetectionBatches):
         rng, samples = np.random.default_rng(self.seed), []
         for index in rng.permutation(len(self.data))[:count]:
             sample = self.data[index]
-            image = read_image(sample.image)
+            image = read_image(sample.image, self.stretch_deep)
             for _ in range(math.ceil(count / len(self.data))):
                 window = self._tile(sample, rng).window
                 crop = _inside(sample, window)

@@ -20,7 +20,15 @@ from keras_rcnn_tx.data.conventions import checked_proposals
 from keras_rcnn_tx.data.detection_batches import pad_rows
 from keras_rcnn_tx.data.detection_data import Sample
 from keras_rcnn_tx.data.detections import Detections
-from keras_rcnn_tx.data.images import ImageSource, Size, read_image
+from keras_rcnn_tx.data.images import (
+    ImageSource,
+    Size,
+    UnreadableImage,
+    in_memory,
+    is_file,
+    read_image,
+    reading,
+)
 from keras_rcnn_tx.data.resizing import Resize, pad_images, round_up
 from keras_rcnn_tx.data.tiling import Tile, Tiling, distinct_boxes
 from keras_rcnn_tx.devices import cores
@@ -40,9 +48,13 @@ class Example(NamedTuple):
 
     @classmethod
     def of(
-        cls, source: Source, resize: Resize, propose: Callable[[Image.Image], Any] | None = None
+        cls,
+        source: Source,
+        resize: Resize,
+        propose: Callable[[Image.Image], Any] | None = None,
+        stretch_deep: bool = True,
     ) -> Example:
-        image = image_of(source)
+        image = image_of(source, stretch_deep)
         example = cls(resize(image), (image.height, image.width))
         example = example._replace(picture=picture_of(source, example.pixels))
         if propose is None:
@@ -55,8 +67,11 @@ class Example(NamedTuple):
         return np.tile(np.divide(self.size, self.pixels.shape[:2])[::-1], 2)
 
 
-def image_of(source: Source) -> Image.Image:
-    return read_image(source.image if isinstance(source, Sample) else source)
+def image_of(source: Source | UnreadableImage, stretch_deep: bool) -> Image.Image:
+    image = source.image if isinstance(source, Sample) else source
+    if isinstance(image, UnreadableImage):
+        raise image
+    return read_image(image, stretch_deep)
 
 
 def picture_of(source: Source, pixels: Any) -> Any:
@@ -69,7 +84,20 @@ def picture_of(source: Source, pixels: Any) -> Any:
 
 def each_image(images: Any) -> Iterator[Source]:
     """Return the images of a collection, or a single image as a collection of one."""
-    return iter([images] if _is_one(images) else images)
+    return map(_detached, [images] if _is_one(images) else images)
+
+
+def _detached(source: Any) -> Any:
+    """Return `source` in a form that lasts, if its owner closes it or turns to its next frame."""
+    try:
+        if isinstance(source, Image.Image):
+            with reading(source):
+                # A closed GIF can no longer say whether it has frames.
+                has_frames = source.format == "GIF" or getattr(source, "is_animated", False)
+                return source.copy() if has_frames else source
+        return in_memory(source)
+    except UnreadableImage as error:
+        return error
 
 
 def image_count(images: Any) -> int:
@@ -78,11 +106,7 @@ def image_count(images: Any) -> int:
 
 
 def _is_one(images: Any) -> bool:
-    return (
-        not isinstance(images, Iterable)
-        or isinstance(images, str)
-        or getattr(images, "ndim", 4) < 4
-    )
+    return not isinstance(images, Iterable) or is_file(images) or getattr(images, "ndim", 4) < 4
 
 
 def prepared(
@@ -158,6 +182,7 @@ class Pipeline:
     nms_threshold: float | None
     class_agnostic_nms: bool
     batch_size: int = 1
+    stretch_deep: bool = True
 
     def stream(self, images: Any, min_score: float, yield_errors: bool = False) -> Iterator[Any]:
         if not 0 <= min_score <= 1:
@@ -167,7 +192,12 @@ class Pipeline:
             yield from self._found(examples, min_score, self.resize.canvas)
             return
         # These images are large, so only the next one is decoded ahead.
-        decoded = prepared(each_image(images), lambda x: (x, image_of(x)), yield_errors, threads=1)
+        decoded = prepared(
+            each_image(images),
+            lambda x: (x, image_of(x, self.stretch_deep)),
+            yield_errors,
+            threads=1,
+        )
         for pair in decoded:
             if isinstance(pair, InputError):
                 yield pair
@@ -177,7 +207,8 @@ class Pipeline:
 
     def example(self, source: Source) -> Example:
         given = source.proposals if self.proposer and isinstance(source, Sample) else None
-        return Example.of(source, self.resize, self.proposer if given is None else lambda _: given)
+        propose = self.proposer if given is None else lambda _: given
+        return Example.of(source, self.resize, propose, self.stretch_deep)
 
     def _found(self, examples: Iterable[Any], floor: float, canvas_of: Any) -> Iterator[Any]:
         for example, answer in answered(self.run, examples, canvas_of, self.batch_size):

@@ -42,13 +42,15 @@ class DetectionBatches(Batches):
         augmentation: Augmentation | None = None,
         seed: int | None = None,
         proposals: int | None = None,
+        stretch_deep: bool = True,
     ) -> None:
         self.data = data
         self.resize = resize
         self.augmentation = augmentation
         self.proposals = proposals
         self.max_boxes = max([1, *(len(sample.labels) for sample in data)])
-        self._cache = _ImageCache()
+        self.stretch_deep = stretch_deep
+        self._cache = _ImageCache(stretch_deep)
         self._unreadable: set[int] = set()
         groups: dict[Size, list[int]] = collections.defaultdict(list)
         for index, (canvas, visits) in enumerate(
@@ -148,7 +150,7 @@ class DetectionBatches(Batches):
         sample = self.data[index]
         size = self.resize.size(sample.size)
         if self.augmentation is None:
-            return read_image(sample.image), sample, size
+            return read_image(sample.image, self.stretch_deep), sample, size
         return self._cache.image(sample, 2 * size[0] / sample.size[0]), sample, size
 
 
@@ -162,7 +164,8 @@ if hasattr(os, "register_at_fork"):  # A child must not begin with a lock that a
 class _ImageCache:
     """Decoded images, of which the least recently used make room."""
 
-    def __init__(self) -> None:
+    def __init__(self, stretch_deep: bool) -> None:
+        self._stretch_deep = stretch_deep
         self._images: dict[Sample, Image.Image] = {}
         self._bytes = 0
 
@@ -173,7 +176,7 @@ class _ImageCache:
         """Return the sample's image, shrunk by `scale` if that is below 1."""
         image = self._images.get(sample)
         if image is None:
-            image = read_image(sample.image)
+            image = read_image(sample.image, self._stretch_deep)
             if scale < 1:
                 size = [max(round(side * scale), 1) for side in image.size]
                 image = image.resize(size, Image.Resampling.BILINEAR)

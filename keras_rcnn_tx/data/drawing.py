@@ -1,15 +1,13 @@
 """Boxes drawn on their image."""
 
 import colorsys
-import functools
 from collections.abc import Sequence
-from importlib.util import find_spec
-from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw
 
 from keras_rcnn_tx.data.images import ImageSource, read_image
+from keras_rcnn_tx.data.lettering import lettered
 
 
 def draw_boxes(
@@ -20,22 +18,17 @@ def draw_boxes(
     pen = ImageDraw.Draw(picture)
     # Lines and letters grow with the image, but must not bury small objects.
     unit = min(max(picture.size), 30 * np.median(boxes[:, 2:] - boxes[:, :2]) if len(boxes) else 0)
-    line, font = max(int(unit // 300), 1), _font(max(int(unit // 50), 10))
+    line, size = max(int(unit // 300), 1), max(int(unit // 50), 10)
     for box, label, text in reversed(
         list(zip(boxes.tolist(), labels.tolist(), texts, strict=True))
     ):
         # Steps of the golden ratio keep the hues of neighbouring classes apart.
         colour = tuple(round(255 * c) for c in colorsys.hsv_to_rgb(label * 0.618 % 1, 0.6, 1))
-        _, _, width, height = pen.textbbox((0, 0), text, font)
+        # Chinese or Thai has finer detail than Latin, and needs more pixels.
+        ink = lettered(text, size if text.isascii() else max(size, 14))
+        width, height = ink.size
         left, top = max(min(box[0], picture.width - width - 2), 0), max(box[1] - height - 1, 0)
         pen.rectangle(box, outline=colour, width=line)
         pen.rectangle((left, top, left + width + 2, top + height + 1), fill=colour)
-        pen.text((left + 1, top), text, "black", font)
+        pen.bitmap((int(left) + 1, int(top) + 1), ink, "black")
     return picture
-
-
-@functools.cache
-def _font(size: int) -> ImageFont.FreeTypeFont:
-    """Return Matplotlib's DejaVu, which has far more alphabets than Pillow's own font."""
-    package = Path(find_spec("matplotlib").origin).parent  # type: ignore[union-attr, arg-type]
-    return ImageFont.truetype(package / "mpl-data/fonts/ttf/DejaVuSans.ttf", size)

@@ -9,7 +9,7 @@ from keras_rcnn_tx.backend import to_numpy
 from keras_rcnn_tx.errors import InputError
 from keras_rcnn_tx.layers.positions import sinusoids
 from keras_rcnn_tx.models import Transformer
-from keras_rcnn_tx.plots.figures import new_figure, panels
+from keras_rcnn_tx.plots.figures import name_ticks, new_figure, panels
 
 
 def plot_attention(weights: Any, queries: Sequence[str], keys: Sequence[str]) -> Any:
@@ -23,9 +23,8 @@ def plot_attention(weights: Any, queries: Sequence[str], keys: Sequence[str]) ->
     figure, heads = panels(titles, (1.2 + 0.2 * len(keys), 1.4 + 0.2 * len(queries)))
     for axes, panel in zip(heads, weights, strict=True):
         axes.imshow(panel, vmin=0, vmax=1, cmap="Blues")
-        # A token with dollar signs is text, not a formula.
-        axes.set_xticks(range(len(keys)), keys, rotation=90, fontsize=8, parse_math=False)
-        axes.set_yticks(range(len(queries)), queries, fontsize=8, parse_math=False)
+        name_ticks(axes.xaxis, keys, rotation=90, fontsize=8)
+        name_ticks(axes.yaxis, queries, fontsize=8)
     return figure
 
 

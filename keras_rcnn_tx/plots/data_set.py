@@ -7,7 +7,7 @@ import numpy as np
 
 from keras_rcnn_tx.data import DetectionData, Sample, read_image
 from keras_rcnn_tx.data.drawing import draw_boxes
-from keras_rcnn_tx.plots.figures import new_figure, panels
+from keras_rcnn_tx.plots.figures import name_ticks, new_figure, panels
 
 MOST_CLASSES = 100
 
@@ -18,7 +18,7 @@ def plot_class_counts(data: DetectionData) -> Any:
     figure = new_figure(7, 1 + 0.22 * len(counts))
     axes = figure.add_subplot(xlabel="boxes")
     axes.bar_label(axes.barh(range(len(counts)), [count for _, count in counts]), fontsize=8)
-    axes.set_yticks(range(len(counts)), [name[:40] for name, _ in counts], parse_math=False)
+    name_ticks(axes.yaxis, [name[:40] for name, _ in counts])
     return figure
 
 

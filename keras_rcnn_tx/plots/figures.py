@@ -6,6 +6,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from keras_rcnn_tx.data.lettering import legible, text_style
+
 
 def new_figure(width: float, height: float) -> Any:
     from matplotlib.figure import Figure  # A third of a second, which most programs never need.
@@ -27,6 +29,12 @@ def panels(titles: Sequence[str], size: tuple[float, float], columns: int = 4) -
     figure = new_figure(columns * size[0], rows * size[1])
     axes = [figure.add_subplot(rows, columns, number + 1) for number in range(len(titles))]
     for panel, title in zip(axes, titles, strict=True):
-        # A name with dollar signs is text, not a formula.
-        panel.set_title(title, fontsize=9, parse_math=False)
+        lines = [legible(line) for line in title.split("\n")]
+        panel.set_title("\n".join(lines), fontsize=9, **text_style(lines))
     return figure, axes
+
+
+def name_ticks(axis: Any, names: Sequence[str], **style: Any) -> None:
+    """Write `names`, in any script, at 0, 1, 2 and so on of a figure's x or y `axis`."""
+    names = [legible(name) for name in names]
+    axis.set_ticks(range(len(names)), names, **text_style(names), **style)

@@ -14,7 +14,7 @@ from keras_rcnn_tx.evaluation.detection import in_the_datas_classes
 from keras_rcnn_tx.evaluation.mistakes import Mistake, find_mistakes
 from keras_rcnn_tx.evaluation.voc_ap import rankings
 from keras_rcnn_tx.plots.data_set import MOST_CLASSES, name_of
-from keras_rcnn_tx.plots.figures import new_figure, panels
+from keras_rcnn_tx.plots.figures import name_ticks, new_figure, panels
 
 CLOSE_UP = 256
 
@@ -52,8 +52,8 @@ def plot_confusion(confusion: np.ndarray, class_names: Sequence[str]) -> Any:
     axes.imshow(shares, cmap="Blues", vmin=0, vmax=1.6)
     for row, column in np.argwhere(counts):
         axes.text(column, row, counts[row, column], ha="center", va="center", fontsize=8)
-    axes.set_xticks(range(len(names)), names, rotation=90, parse_math=False)
-    axes.set_yticks(range(len(names)), names, parse_math=False)
+    name_ticks(axes.xaxis, names, rotation=90)
+    name_ticks(axes.yaxis, names)
     return figure
 
 

@@ -5,6 +5,7 @@ import sys
 
 import keras
 import pytest
+from PIL import Image
 
 from keras_rcnn_tx.cli import main
 from tests.label_files import write, write_scenes
@@ -87,6 +88,27 @@ def test_detect_keeps_order_draws_twins_apart_and_outlasts_a_bad_file(
     assert "bad.jpg" in printed.err
     assert len(list(tmp_path.glob("01.boxes*.png"))) == 2
     assert (tmp_path / "01.png").read_bytes() == (folder / "05.png").read_bytes()
+
+
+@pytest.mark.costly
+def test_detect_answers_every_frame_in_order_and_names_what_it_leaves_out(
+    command, detector_file, scenes, tmp_path
+):
+    first, second = (Image.fromarray(scene.image) for scene in scenes.samples[:2])
+    folder = write(tmp_path / "in", {"f10.jp2": second, "f2.ppm": first, "clip.mp4": "video"})
+    first.save(folder / "stack.tif", append_images=[second.copy()])
+    outputs = ("--json", "--draw", tmp_path / "drawn", "--out", tmp_path / "new.csv")
+    printed = command("detect", detector_file, folder, *outputs)
+    results = json.loads(printed.out)
+    places = [("f2.ppm", None), ("f10.jp2", None), ("stack.tif", 0), ("stack.tif", 1)]
+    assert [(r["image"], r.get("frame")) for r in results] == [
+        (str(folder / name), frame) for name, frame in places
+    ]
+    found = [result["detections"] for result in results]
+    assert found[:2] == found[2:] and found[0] != found[1]
+    drawn = [Image.open(path).tobytes() for path in sorted((tmp_path / "drawn").iterdir())]
+    assert drawn[:2] == drawn[:1:-1]
+    assert "clip.mp4" in printed.err and "only the first of" in printed.err
 
 
 @pytest.mark.costly

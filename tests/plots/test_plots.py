@@ -1,9 +1,13 @@
 import io
 
 import numpy as np
+import pytest
 
 from keras_rcnn_tx import plots
 from keras_rcnn_tx.data import Detections
+from keras_rcnn_tx.data.lettering import legible, lettered
+from keras_rcnn_tx.plots.figures import panels
+from keras_rcnn_tx.plots.report import plot_confusion
 
 
 def test_a_box_is_drawn_where_it_lies():
@@ -29,3 +33,28 @@ def test_tokens_stay_text():
 def test_the_positional_encoding_is_drawn_position_by_channel():
     table = plots.plot_positional_encoding(5, 8).axes[0].images[0].get_array()
     np.testing.assert_allclose(table[:, 0], np.sin(np.arange(5)), atol=1e-6)
+
+
+#: The last pair is Tibetan, which no font here has.
+NAMES = ["猫", "犬", "사과", "포도", "घर", "जल", "แมว", "หมา", "ねこ", "いぬ", "ཀ", "ཁ"]
+
+
+@pytest.mark.filterwarnings("error")
+def test_names_in_any_script_are_drawn_apart():
+    box, blank = np.array([[5.0, 30, 95, 55]]), np.zeros((60, 100, 3), "uint8")
+    pictures = {plots.draw_boxes(blank, box, np.array([0]), [name]).tobytes() for name in NAMES}
+    assert len(pictures) == len(NAMES)
+    assert [legible(name) for name in NAMES] == [*NAMES[:-2], "<U+0F40>", "<U+0F41>"]
+
+
+def test_hindi_is_shaped():
+    # Three letters join into one, which is narrower than the two consonants side by side.
+    assert lettered("क्ष", 40).width < 0.8 * lettered("कष", 40).width
+
+
+@pytest.mark.filterwarnings("error")  # Matplotlib warns of each letter that its fonts lack.
+def test_figures_have_every_letter_of_their_ticks_and_titles():
+    confusion = plot_confusion(np.eye(len(NAMES) + 1, dtype=int), NAMES)
+    assert [tick.get_text() for tick in confusion.axes[0].get_yticklabels()][:10] == NAMES[:10]
+    for figure in (confusion, panels(["\n".join(NAMES)], (3, 3))[0]):
+        figure.savefig(io.BytesIO())

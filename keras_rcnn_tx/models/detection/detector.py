@@ -8,7 +8,7 @@ import contextlib
 import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from keras import ops
@@ -32,7 +32,7 @@ from keras_rcnn_tx.data.conventions import (
     check_labels_and_boxes,
     check_targets,
 )
-from keras_rcnn_tx.data.detecting import ANSWERS, Pipeline, Source, answered, image_count
+from keras_rcnn_tx.data.detecting import ANSWERS, Example, Pipeline, Source, answered, image_count
 from keras_rcnn_tx.data.ragged import as_arrays, is_list
 from keras_rcnn_tx.data.resizing import round_up
 from keras_rcnn_tx.errors import InputError, listing
@@ -77,6 +77,8 @@ class Detector(TaskModel):
     with or without `antialias`. Unless you set it, it follows the images of your own that `fit` is
     given. With a `tiling` they work on parts of each image instead, and
     `max_detections` holds for each tile. `category_ids` are the data set's own ids for `class_names`.
+    With `stretch_deep`, an image of more than 8 bits has its own range spread over 0..255; without,
+    65535 is white.
     """
 
     min_score = _filter_setting("min_score", "The lowest score that is reported.")
@@ -97,6 +99,7 @@ class Detector(TaskModel):
         *,
         image_size: int | Sequence[int] | None = None,
         antialias: bool = True,
+        stretch_deep: bool = True,
         tiling: Tiling | None = None,
         category_ids: Sequence[int] | None = None,
         min_score: float = 0.05,
@@ -116,6 +119,7 @@ class Detector(TaskModel):
         self.image_size = DEFAULT_SIZE if image_size is None else image_size
         self._size_from = "default" if image_size is None else "user"
         self.antialias = antialias
+        self.stretch_deep = stretch_deep
         self.tiling = tiling
 
     @property
@@ -128,12 +132,6 @@ class Detector(TaskModel):
 
     def let_size_follow_training(self) -> None:
         self._size_from = "training"
-
-    @classmethod
-    def from_config(cls, config: dict[str, Any]) -> Any:
-        model = super().from_config(config)
-        model.let_size_follow_training()
-        return model
 
     @contextlib.contextmanager
     def watching_inputs(self) -> Iterator[Callable[[Any], None]]:
@@ -170,6 +168,20 @@ class Detector(TaskModel):
     def class_rows(self) -> list[tuple[Linear, np.ndarray]]:
         """Return each layer that has rows for each class, and the numbers [K, n] of those rows."""
         raise NotImplementedError
+
+    def get_config(self) -> dict[str, Any]:
+        # It is saved even for a subclass whose constructor does not take it.
+        return {**super().get_config(), "stretch_deep": self.stretch_deep}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        config = dict(config)
+        # A file without this setting learned from deep pixels that were divided by 257.
+        stretch_deep = config.pop("stretch_deep", False)
+        model = super().from_config(config)
+        model.stretch_deep = stretch_deep
+        model.let_size_follow_training()
+        return model
 
     def config_for(self, class_names: Sequence[str]) -> dict[str, Any]:
         """Return the config of a model like this one, with other classes."""
@@ -244,9 +256,13 @@ class Detector(TaskModel):
         seed = getattr(self, "seed", None) if seed is None else seed
         if self.tiling:
             side = self._crop_side(self.tiling)
-            return CropBatches(data, self.tiling, side, batch_size, augmentation, seed)
+            return CropBatches(
+                data, self.tiling, side, batch_size, augmentation, seed, self.stretch_deep
+            )
         proposals = self._most_proposals(data)
-        return DetectionBatches(data, self.resize, batch_size, augmentation, seed, proposals)
+        return DetectionBatches(
+            data, self.resize, batch_size, augmentation, seed, proposals, self.stretch_deep
+        )
 
     def detect(
         self,
@@ -256,8 +272,8 @@ class Detector(TaskModel):
     ) -> list[Detections]:
         """Return the objects in each image, in that image's own pixels.
 
-        An image is a path, a Pillow image, an array [H, W, 3] in 0..255, or a `Sample`.
-        `min_score` defaults to the model's own.
+        An image is a path, a file's bytes, an open file, a Pillow image, an array [H, W, 3] or
+        [H, W], or a `Sample`. `min_score` defaults to the model's own.
         """
         return list(self.stream(images, min_score, batch_size))
 
@@ -287,7 +303,13 @@ class Detector(TaskModel):
             self.nms_threshold,
             self.class_agnostic_nms,
             batch_size,
+            self.stretch_deep,
         )
+
+    def example(self, image: Source, boxes: np.ndarray | None = None) -> Example:
+        """Return `image` as `run_graph` takes it, with any `boxes` [R, 4] as its proposals."""
+        propose = None if boxes is None else lambda _: boxes
+        return Example.of(image, self.resize, propose, self.stretch_deep)
 
     def run_graph(
         self, name: str, function: Callable[[Any], dict[str, Tensor]], examples: Iterable[Any]

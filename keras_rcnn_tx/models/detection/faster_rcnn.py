@@ -13,7 +13,7 @@ import numpy as np
 from keras_rcnn_tx import layers
 from keras_rcnn_tx.backend import Tensor
 from keras_rcnn_tx.data import Tiling
-from keras_rcnn_tx.data.detecting import Example, Source, each_image, prepared
+from keras_rcnn_tx.data.detecting import Source, each_image, prepared
 from keras_rcnn_tx.data.resizing import round_up
 from keras_rcnn_tx.errors import InputError
 from keras_rcnn_tx.models.backbones import load_backbone
@@ -138,7 +138,7 @@ class FasterRCNN(RegionDetector):
             proposed = self.first_stage(batch)[1]
             return {key: proposed[key] for key in ("proposals", "scores")}
 
-        examples = prepared(each_image(images), lambda image: Example.of(image, self.resize))
+        examples = prepared(each_image(images), self.example)
         for example, found in self.run_graph("propose", propose, examples):
             yield (found["proposals"][found["scores"] >= 0] * example.scale).astype("float32")
 

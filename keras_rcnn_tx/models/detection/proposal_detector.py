@@ -102,7 +102,7 @@ class ProposalDetector(RegionDetector):
         def propose(sample: Sample) -> Sample:
             if sample.proposals is not None:
                 return sample
-            found = self.proposer(read_image(sample.image))
+            found = self.proposer(read_image(sample.image, self.stretch_deep))
             return replace(sample, proposals=checked_proposals(found))
 
         for sample in prepared(samples, propose, keep_errors=True):

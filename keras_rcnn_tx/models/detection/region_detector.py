@@ -11,7 +11,7 @@ import numpy as np
 
 from keras_rcnn_tx import layers
 from keras_rcnn_tx.backend import Tensor
-from keras_rcnn_tx.data.detecting import ANSWERS, Example, prepared
+from keras_rcnn_tx.data.detecting import ANSWERS, each_image, prepared
 from keras_rcnn_tx.data.images import ImageSource
 from keras_rcnn_tx.errors import InputError, listing
 from keras_rcnn_tx.models.detection.detector import Detector
@@ -87,10 +87,8 @@ class RegionDetector(Detector):
             maps = self.feature_maps(inputs["images"])
             return {"pooled": keras.ops.cast(self.roi_layer(maps, inputs["proposals"]), "float32")}
 
-        def prepare(pair: Any) -> Example:
-            return Example.of(pair[0], self.resize, lambda _: pair[1])
-
-        examples = prepared(zip(images, boxes, strict=True), prepare)
+        pairs = zip(each_image(images), boxes, strict=True)
+        examples = prepared(pairs, lambda pair: self.example(*pair))
         return [
             outputs["pooled"][: len(example.proposals)]
             for example, outputs in self.run_graph("roi_features", pool, examples)

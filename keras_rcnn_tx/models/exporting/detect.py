@@ -4,6 +4,7 @@
 
 In Python, `load()(images, min_score)` gives a `Detections` for each image. It needs Python 3.14, NumPy,
 Pillow, and ONNX Runtime or TensorFlow; selective search also needs opencv-contrib-python-headless.
+HEIC files need pillow-heif, and colour files of more than 8 bits need imagecodecs and tifffile.
 """
 
 import argparse
@@ -15,6 +16,7 @@ from typing import Any
 
 from keras_rcnn_tx.data.detecting import Pipeline, each_image
 from keras_rcnn_tx.data.detection_data import Sample
+from keras_rcnn_tx.data.frames import Frames, place_as_json
 from keras_rcnn_tx.errors import InputError
 
 # An export fills these in.
@@ -61,7 +63,8 @@ def main() -> None:
     parser.add_argument("--min-score", type=float, default=max(MIN_SCORE, 0.5), metavar="X")
     args = parser.parse_args()
     try:
-        results = zip(args.images, load()(args.images, args.min_score), strict=True)
+        frames = Frames(args.images, SETTINGS["stretch_deep"])
+        results = zip(frames.places, load()(frames, args.min_score), strict=True)
     except InputError as error:
         parser.error(str(error))
-    print(json.dumps([{"image": path, **found.as_json()} for path, found in results]))
+    print(json.dumps([place_as_json(*place) | found.as_json() for place, found in results]))
