@@ -5,6 +5,9 @@ import json
 import numpy as np
 from PIL import Image
 
+BOX = [10, 5, 30, 25]  # on a photo 80 wide and 50 high
+ROW = "0 0.25 0.3 0.25 0.4\n"
+
 
 def photo():
     return Image.fromarray(np.random.default_rng(0).integers(0, 256, (50, 80, 3), "uint8"))
@@ -44,6 +47,17 @@ def coco(file_name, box):
             "categories": [{"id": 7, "name": "dog"}],
         }
     )
+
+
+def cvat(shape):
+    image = f'<image id="0" name="a.jpg" width="80" height="50">{shape}<tag label="day"/></image>'
+    return f"<annotations><version>1.1</version>{image}</annotations>"
+
+
+def labelled(*stems, row=ROW):
+    """Return photos with YOLO label files, which lie under labels/ for a photo under images/."""
+    labels = {f"{stem.replace('images/', 'labels/')}.txt": row for stem in stems}
+    return {f"{stem}.jpg": None for stem in stems} | labels
 
 
 def write_scenes(folder, scenes):

@@ -9,12 +9,11 @@ import numpy as np
 
 from keras_rcnn_tx.console import say_problems
 from keras_rcnn_tx.data.detection_data import DetectionData, Sample
-from keras_rcnn_tx.data.formats.record import Annotations, Record
+from keras_rcnn_tx.data.formats.record import Annotations, Record, plain_name
 from keras_rcnn_tx.data.images import read_header
 from keras_rcnn_tx.data.layout import Layout
-from keras_rcnn_tx.data.placement import place_boxes, refuse_corners_as_sides
-from keras_rcnn_tx.data.splits import NoSuchSplit, canonical
-from keras_rcnn_tx.data.text import nfc
+from keras_rcnn_tx.data.placement import agreed, place_boxes, settle_sides_or_corners
+from keras_rcnn_tx.data.splits import SPELLINGS, NoSuchSplit, canonical
 from keras_rcnn_tx.errors import InputError, listing
 
 
@@ -49,6 +48,7 @@ def read_detection(
     found = layout.annotations()
     records = [record for annotations in found for record in annotations.records]
     problems = [problem for annotations in found for problem in annotations.problems]
+    problems += layout.problems
     if not records:
         raise InputError(
             f"{path} holds no Pascal VOC (.xml), COCO (.json), YOLO (.txt) or CSV annotations. "
@@ -70,11 +70,11 @@ def read_detection(
             headers[image] = read_header(image)
         except InputError as error:
             problems.append(f"{error}. It is left out.")
-    refuse_corners_as_sides((by_image[image], *header) for image, header in headers.items())
+    settle_sides_or_corners(((r, *h) for i, h in headers.items() for r in by_image[i]), problems)
 
     samples, numbers = [], {name: label for label, name in enumerate(names)}
     for image, header in headers.items():
-        record = by_image[image]
+        record = agreed(by_image[image], image, *header, exif)
         size, corners, kept = place_boxes(record, *header, exif, problems)
         boxes = [record.boxes[index] for index in kept]
         areas = [box.area for box in boxes if box.area is not None]
@@ -83,7 +83,7 @@ def read_detection(
                 image,
                 size,
                 corners,
-                labels=np.array([numbers[nfc(box.name)] for box in boxes], "int32"),
+                labels=np.array([numbers[plain_name(box.name)] for box in boxes], "int32"),
                 ignore=np.array([box.ignore for box in boxes], bool),
                 crowd=np.array([box.crowd for box in boxes], bool),
                 areas=np.array(areas, "float32") if len(areas) == len(boxes) else None,
@@ -96,13 +96,15 @@ def read_detection(
 
 def _classes(found: list[Annotations], problems: list[str]) -> tuple[list[str], list[int] | None]:
     """Return the declared names and then the others, and their ids if each has its own."""
-    ids = {nfc(name): key for a in reversed(found) for name, key in a.classes.items()}
-    declared = dict.fromkeys(nfc(name) for annotations in found for name in annotations.classes)
+    ids = {plain_name(name): key for a in reversed(found) for name, key in a.classes.items()}
+    declared = dict.fromkeys(
+        plain_name(name) for annotations in found for name in annotations.classes
+    )
     used = {box.name for a in found for record in a.records for box in record.boxes}
-    names = [*declared, *sorted(set(map(nfc, used)) - set(declared))]
+    names = [*declared, *sorted(set(map(plain_name, used)) - set(declared))]
     alike = collections.defaultdict(list)
     for name in names:
-        alike[re.sub(r"[\s_]", "", name.casefold())].append(name)
+        alike[re.sub(r"[\s_\u200c\u200d]", "", name.casefold())].append(name)
     # "a" and "A" may well be two classes, so only their owner can say.
     problems += [
         f"{listing([repr(name) for name in twins])} are separate classes. If they are one, spell them alike."
@@ -115,77 +117,70 @@ def _classes(found: list[Annotations], problems: list[str]) -> tuple[list[str], 
 
 def _locate(
     records: list[Record], layout: Layout, wanted: str | None, problems: list[str]
-) -> tuple[dict[Path, Record], dict[Path, set[str]]]:
-    """Return each image's record and splits. Refuse, all at once, the images that are lost."""
-    listed: dict[Path, set[str]] = collections.defaultdict(set)
-    for split, entries in layout.listed_splits(wanted).items():
-        for name, source in entries:
-            matches = layout.find(name, source)
-            if len(matches) > 1:
-                matches = [m for m in matches if layout.folder_splits(source, m, None) <= {split}]
-            for image in matches:
-                listed[image].add(split)
-            if not matches and wanted in (None, split):
-                problems.append(f"{source}: lists {name}, but there is no such image.")
+) -> tuple[dict[Path, list[Record]], dict[Path, set[str]]]:
+    """Return each image's records and splits. Refuse, all at once, the images that are lost."""
+    listed = layout.listed_splits(wanted, problems)
 
-    by_image: dict[Path, Record] = {}
+    def splits_of(record: Record, image: Path) -> set[str]:
+        if image in layout.stated and (not wanted or wanted in SPELLINGS):
+            return layout.stated[image]
+        named = {record.split} if record.split else listed.get(image)
+        named = named or layout.folder_splits(record.source, image, wanted)
+        return layout.stated[image] | (named & {wanted}) if image in layout.stated else named
+
+    by_image: dict[Path, list[Record]] = collections.defaultdict(list)
     splits: dict[Path, set[str]] = collections.defaultdict(set)
-    lost, twice = [], 0
-    for record in records:
-        attempts = (layout.find(name, record.source) for name in record.references)
-        matches = next(filter(None, attempts), [])
-        if len(matches) > 1 and len(record.references) > 1:
-            matches = [m for m in matches if m.name == record.references[-1]] or matches
-        if len(matches) != 1:
-            if not wanted or layout.folder_splits(record.source, None, wanted) <= {wanted}:
-                fault = f"could be {listing(matches, 3)}" if matches else "is missing"
-                lost.append(f"{record.references[-1]} (from {record.source.name}) {fault}")
-            continue
-        [image] = matches
-        stated = {record.split} if record.split else listed.get(image)
-        splits[image] |= stated or layout.folder_splits(record.source, image, wanted)
-        twice += image in by_image
-        by_image[image] = _agreed(by_image.get(image, record), record, image)
+    lost = []
+    for match in layout.match(records, problems):
+        record = match.record
+        if match.image:
+            by_image[match.image].append(record)
+            splits[match.image] |= splits_of(record, match.image)
+        elif not wanted or layout.folder_splits(record.source, None, wanted) <= {wanted}:
+            source = os.path.relpath(record.source, layout.root)
+            lost.append(f"{record.references[-1]} (from {source}) {match.fault}")
     if lost:
         raise InputError(
             f"{len(lost)} labelled images cannot be found under {layout.image_root}. Name their "
             "folder with --images (images=), or remove their labels.\n  " + "\n  ".join(lost[:50])
         )
-    if twice:
+    if twice := sum(len(own) - 1 for own in by_image.values()):
         problems.append(f"{twice} records repeat another file's labels; each image counts once.")
 
-    for image, record in _unlabelled(by_image, listed, layout, problems).items():
-        by_image[image] = record
-        splits[image] = listed.get(image) or layout.folder_splits(record.source, image, wanted)
+    for image in _backgrounds(by_image, listed, layout, problems):
+        by_image[image] = [Record(image, [image.name])]
+        splits[image] = splits_of(by_image[image][0], image)
     if wanted == "trainval":
         splits = {i: s | {wanted} if s & {"train", "val"} else s for i, s in splits.items()}
     return dict(sorted(by_image.items())), splits
 
 
-def _agreed(first: Record, second: Record, image: Path) -> Record:
-    """Return the one of two records for an image that marks more boxes to ignore."""
-    if sorted(b.name for b in first.boxes) != sorted(b.name for b in second.boxes):
-        raise InputError(
-            f"{first.source} and {second.source} label {image.name} differently. Pass the one "
-            "file or folder that you mean, or remove the other record."
-        )
-    return max(first, second, key=lambda record: sum(box.ignore for box in record.boxes))
-
-
-def _unlabelled(
-    by_image: dict[Path, Record], listed: dict[Path, set[str]], layout: Layout, problems: list[str]
-) -> dict[Path, Record]:
-    """Return empty records for images that are meant as background, and report the other ones."""
-    kinds = {image.parent: record.source.suffix.lower() for image, record in by_image.items()}
-    background, left_out = {}, collections.defaultdict(list)
-    for image in layout.index.paths if layout.is_whole_folder else ():
-        if image in by_image:
+def _backgrounds(
+    by_image: dict[Path, list[Record]],
+    listed: dict[Path, set[str]],
+    layout: Layout,
+    problems: list[str],
+) -> list[Path]:
+    """Return the images without labels that are meant as background, and report the other ones."""
+    kinds, yolo_splits = {}, set()
+    for image, (record, *others) in by_image.items():
+        kinds[image.parent] = record.has_own_file and record.source.suffix.lower()
+        if any(r.source.suffix.lower() == ".txt" for r in (record, *others)):
+            yolo_splits |= layout.stated.get(image, set())
+    background, left_out = [], collections.defaultdict(list)
+    images = dict.fromkeys([*layout.index.paths, *layout.named])
+    for image in images if layout.is_whole_folder else ():
+        if image in by_image or (image in layout.outside and image not in layout.stated):
             continue
         # YOLO has no file for an image without objects; in VOC only a split list vouches for one.
-        kind = kinds.get(image.parent)
-        if kind == ".txt" or (kind == ".xml" and image in listed):
-            background[image] = Record(image, [image.name])
-        elif kind or image.is_relative_to(layout.root):
+        kind, stated = kinds.get(image.parent), layout.stated.get(image, set())
+        if layout.is_ruled(image) or image in layout.named:
+            is_background = bool(stated & yolo_splits)
+        else:
+            is_background = kind == ".txt" or (kind == ".xml" and image in listed)
+        if is_background:
+            background.append(image)
+        elif kind is not None or image in layout.named or image.is_relative_to(layout.root):
             left_out[image.parent].append(image.name)
     if background:
         names = [image.name for image in background]

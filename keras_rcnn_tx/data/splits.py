@@ -1,7 +1,7 @@
 """Which split a name stands for."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 
 from keras_rcnn_tx.errors import InputError
 
@@ -34,3 +34,9 @@ def splits_named_in(names: Iterable[str]) -> set[str]:
         if named := {SPELLINGS[word] for word in words & set(SPELLINGS)}:
             return {"trainval"} if named == {"train", "val"} else named
     return set()
+
+
+def are_apart(splits: Set[str], others: Set[str]) -> bool:
+    """Return whether both state splits, and no image can be in both."""
+    ours, theirs = (s | {"train", "val"} if "trainval" in s else s for s in (splits, others))
+    return bool(ours and theirs and not ours & theirs)

@@ -7,10 +7,7 @@ import pytest
 
 from keras_rcnn_tx import InputError
 from keras_rcnn_tx.data import load_detection
-from tests.label_files import coco, voc, write
-
-BOX = [10, 5, 30, 25]  # on a photo 80 wide and 50 high
-ROW = "0 0.25 0.3 0.25 0.4\n"
+from tests.label_files import BOX, ROW, coco, cvat, voc, write
 
 
 def label_studio(address, **value):
@@ -21,11 +18,6 @@ def label_studio(address, **value):
         {"id": 2, "data": {"image": "skipped.jpg"}, "annotations": [{"was_cancelled": True}]},
     ]
     return json.dumps(tasks)
-
-
-def cvat(shape):
-    image = f'<image id="0" name="a.jpg" width="80" height="50">{shape}<tag label="day"/></image>'
-    return f"<annotations><version>1.1</version>{image}</annotations>"
 
 
 def table(text):
@@ -89,6 +81,14 @@ EXPORTS = {
     "CSV by sides": table("image\tx\ty\tw\th\tcategory\nC:\\old\\a.jpg\t10\t5\t20\t20\tdog"),
     "CSV by centres": table("file|class|x_center|y_center|width|height\na|dog|0.25|0.3|0.25|0.4"),
     "CSV from x0": table("path,x0,y0,x1,y1,label\nphotos/a.jpg,10,5,30,25,dog"),
+    "CSV with both sizes": table("image,width,height,class,x,y,w,h\na,80,50,dog,10,5,20,20"),
+    "CSV, w of the image": table("image,w,h,class,x,y,width,height\na,80,50,dog,10,5,20,20"),
+    "CSV, bbox cell": table('image_id,bbox,label\na,"[10.0, 5.0, 20.0, 20.0]",dog'),
+    "CSV, corners cell": table("image;bbox_xyxy;label\na;(10 5 30 25);dog"),
+    "CSV, named cell": table(
+        "id,boxes,label\na,\"[{'x': 10, 'y': 5, 'width': 20, 'height': 20}]\",dog"
+    ),
+    "CSV beside crops": {**table("a.jpg,10,5,30,25,dog"), "crops.csv": "image,x,y,w,h\na,1,1,9,9"},
     "CSV without a header": table("photos/a.jpg,10,5,30,25,dog"),
     "CSV beside another": {**table("a.jpg,10,5,30,25,dog"), "weather.csv": "day,rain\n1,2"},
 }
@@ -106,6 +106,23 @@ def test_a_list_may_state_splits_and_images_without_objects(tmp_path):
     text = "image,class,x1,y1,x2,y2,split\na.jpg,dog,1,1,9,9,Valid\nb.jpg,,,,,,train"
     data = load_detection(write(tmp_path, {"a.jpg": None, "b.jpg": None, "boxes.csv": text}))
     assert [(len(s.labels), *s.splits) for s in data] == [(1, "val"), (0, "train")]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'image_id,width,height,bbox,source\na,80,50,"[40, 20, 30, 25]",x\na,80,50,"[1, 1, 8, 8]",x\n'
+        "b,80,50,,x",
+        'image,bboxes\na,"[[40, 20, 70, 45], [1, 1, 9, 9]]"\nb,[]',
+        "image_name,BoxesString,domain\na,40 20 70 45;1 1 9 9,0\nb,no_box,0",
+        "image,xmin,ymin,xmax,ymax\na.jpg,40,20,70,45\na.jpg,1,1,9,9\nb.jpg,NaN,NaN,NaN,NaN",
+    ],
+)
+def test_a_list_without_classes_has_one(text, tmp_path):
+    data = load_detection(write(tmp_path, {"a.jpg": None, "b.jpg": None, "train.csv": text}))
+    assert [sample.boxes.tolist() for sample in data] == [[[40, 20, 70, 45], [1, 1, 9, 9]], []]
+    assert data.class_names == ["object"]
+    assert "no class column" in data.problems[0]
 
 
 def test_names_that_look_the_same_are_one_class_and_near_ones_are_reported(tmp_path):
@@ -134,6 +151,8 @@ def test_the_yaml_wins_over_classes_txt_and_the_difference_is_reported(tmp_path)
         ({"b.csv": "image;class;x1;y1;x2;y2\na.jpg;dog;1;1;1,234;9"}, "line 2.*thousands"),
         ({"b.csv": "image,class,x1,y1,x2,y2\na.jpg,,1,1,9,9"}, "line 2 has a box but no class"),
         ({"b.csv": "image,class,where\na.jpg,dog,here"}, "columns .image, class, where"),
+        ({"b.csv": "image,bbox\na.jpg,0.5 0.5 0.2 0.2"}, "bbox_cxcywh"),
+        ({"b.csv": "image,bbox\na.jpg,1 2 3 4 5"}, "line 2: expected four"),
         ({"t.xml": "<annotations><track/></annotations>"}, "CVAT for images"),
     ],
 )

@@ -7,9 +7,8 @@ from PIL import ExifTags, Image
 from keras_rcnn_tx import InputError
 from keras_rcnn_tx.data import load_detection, read_image
 from keras_rcnn_tx.training import load_training_splits
-from tests.label_files import coco, photo, voc, write
+from tests.label_files import BOX, coco, photo, voc, write
 
-BOX = [10, 5, 30, 25]  # on a photo 80 wide and 50 high
 YOLO_ROW = "1 0.25 0.3 0.25 0.4\n"
 LAYOUTS = {
     "VOC": {"JPEGImages/a.jpg": None, "Annotations/a.xml": voc([("dog", BOX)])},

@@ -1,27 +1,37 @@
 """COCO: one JSON file of images, annotations and categories."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from keras_rcnn_tx.data.formats import label_studio
 from keras_rcnn_tx.data.formats.record import (
+    ANGLES,
     Annotations,
     Box,
     Record,
     contents,
     flag,
+    is_turned,
     number,
     recorded_size,
+    unused_angle,
 )
-from keras_rcnn_tx.errors import InputError
+from keras_rcnn_tx.data.formats.shapes import around_turned
+from keras_rcnn_tx.errors import InputError, listing
+
+_COCOS_OWN = ("instances", "captions", "person_keypoints")
 
 
-def read(paths: Iterable[Path]) -> Annotations:
+def read(paths: Sequence[Path]) -> Annotations:
     """Read those of the JSON files that are COCO annotations, or Label Studio's."""
-    found = Annotations()
-    for path in paths:
+    found, others = Annotations(), []
+    # COCO keeps captions and keypoints for the same images beside its boxes.
+    instances = [path for path in paths if path.name.startswith("instances")]
+    if instances and (unread := [p for p in paths if not p.name.startswith(_COCOS_OWN)]):
+        found.problems.append(f"Left out beside instances*.json: {listing(unread, 5)}.")
+    for path in instances or paths:
         text = contents(path)
         try:
             document = json.loads(text)
@@ -38,10 +48,16 @@ def read(paths: Iterable[Path]) -> Annotations:
                 _add(document, path, found)
             elif label_studio.is_export(document):
                 label_studio.add(document, path, found)
+            elif path.name != "notes.json":  # Label Studio's copy of classes.txt
+                others.append(path)
         except KeyError as error:
             raise InputError(f"{path} has an entry without the field {error}.") from error
-        except (TypeError, AttributeError, ZeroDivisionError) as error:
+        except (TypeError, AttributeError, IndexError, ZeroDivisionError) as error:
             raise InputError(f"{path} does not have its format's structure: {error}") from error
+    if others:
+        found.problems.append(
+            f"Left out, as neither COCO's JSON nor Label Studio's: {listing(others, 5)}."
+        )
     return found
 
 
@@ -65,16 +81,15 @@ def _add(document: dict[str, Any], path: Path, found: Annotations) -> None:
         for field, known in (("image_id", records), ("category_id", names)):
             if _key(entry[field]) not in known:
                 raise InputError(f"{where}: the file lists no {field} {entry[field]!r}.")
-        if len(entry.get("bbox") or ()) != 4:
-            raise InputError(f"{where}: 'bbox' must be [x, y, width, height].")
-        x, y, width, height = (number(value, where) for value in entry["bbox"])
         crowd, name = flag(entry.get("iscrowd")), str(names[_key(entry["category_id"])]["name"])
         area = number(entry["area"], where) if entry.get("area") else None
         ignore = crowd or flag(entry.get("ignore"))
-        box = Box(name.strip(), (x, y, x + width, y + height), ignore, crowd, area)
+        box = Box(name.strip(), _corners(entry, where), ignore, crowd, area)
         records[_key(entry["image_id"])].boxes.append(box)
         used.add(_key(entry["category_id"]))
     found.records += records.values()
+    if any(is_turned(entry.get(key)) for entry in document["annotations"] for key in ANGLES):
+        found.problems.append(unused_angle(path))
 
     # Roboflow lists the project itself as a category, and as the parent of the real ones.
     parents = {category.get("supercategory") for category in names.values()}
@@ -82,6 +97,17 @@ def _add(document: dict[str, Any], path: Path, found: Annotations) -> None:
         name = names[key]["name"]
         if key in used or name not in parents or names[key].get("supercategory") == name:
             found.classes.setdefault(str(name).strip(), key if isinstance(key, int) else None)
+
+
+def _corners(entry: dict[str, Any], where: str) -> tuple[float, ...]:
+    if len(entry.get("bbox") or ()) != 4:
+        raise InputError(f"{where}: 'bbox' must be [x, y, width, height].")
+    x, y, width, height = (number(value, where) for value in entry["bbox"])
+    # CVAT writes a turned box as it was before the turn. The box of an outline is already around it.
+    attributes, degrees = entry.get("attributes"), 0.0
+    if isinstance(attributes, dict) and not entry.get("segmentation"):
+        degrees = number(attributes.get("rotation") or 0, f"{where}, rotation")
+    return around_turned((x, y, x + width, y + height), degrees)
 
 
 def _key(value: Any) -> int | str:

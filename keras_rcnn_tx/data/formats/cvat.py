@@ -1,44 +1,62 @@
 """CVAT's own "CVAT for images": one XML file for a whole task or project."""
 
+import itertools
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
-from keras_rcnn_tx.data.formats.record import (
-    Annotations,
-    Box,
-    Record,
-    enclosing,
-    number,
-    recorded_size,
-)
+from keras_rcnn_tx.data.formats import shapes
+from keras_rcnn_tx.data.formats.record import Annotations, Box, Record, number, recorded_size
 from keras_rcnn_tx.data.splits import SPELLINGS
-from keras_rcnn_tx.errors import InputError
+from keras_rcnn_tx.errors import InputError, listing
+
+WITH_AREA = ("box", "polygon", "ellipse", "mask")
 
 
 def add(root: Element, path: Path, found: Annotations) -> None:
     if root.find("track") is not None:
         raise InputError(f"{path} holds video tracks. Export it as 'CVAT for images'.")
     for image in root.iterfind("image"):
-        name, boxes = image.get("name", ""), []
-        for shape in image:
-            if shape.tag in ("box", "polygon"):
-                boxes.append(_box(shape, f"{path}, image {name}"))
-            elif shape.tag != "tag":
-                found.problems.append(f"{path}, image {name}: a <{shape.tag}> is left out.")
-        size = recorded_size(image.get("height"), image.get("width"))
-        split = SPELLINGS.get(image.get("subset", "").lower())
-        found.records.append(Record(path, [name], boxes, size, split=split))
+        name = image.get("name", "")
+        where = f"{path}, image {name}"
+        boxes = [_box(shape, where) for shape in image if shape.tag in WITH_AREA]
+        if others := sorted({f"<{s.tag}>" for s in image if s.tag not in (*WITH_AREA, "tag")}):
+            outcome = "" if boxes else ", and so is the image, which has no other shape"
+            found.problems.append(f"{where}: each {listing(others)} is left out{outcome}.")
+        if boxes or not others:
+            size = recorded_size(image.get("height"), image.get("width"))
+            split = SPELLINGS.get(image.get("subset", "").lower())
+            found.records.append(Record(path, [name], boxes, size, split=split))
 
 
 def _box(shape: Element, where: str) -> Box:
     name = shape.get("label", "").strip()
     if not name:
         raise InputError(f"{where}: a <{shape.tag}> has no label. Give it one, or remove it.")
+
+    def numbers(*keys: str) -> list[float]:
+        cells = ",".join(shape.get(key, "") for key in keys).replace(";", ",").split(",")
+        return [number(cell, where) for cell in cells]
+
+    degrees = number(shape.get("rotation", 0), where)
     if shape.tag == "polygon":
-        values = [number(v, where) for v in shape.get("points", "").replace(";", ",").split(",")]
-        return Box(name, enclosing(values))
-    left, top, right, bottom = (number(shape.get(k), where) for k in ("xtl", "ytl", "xbr", "ybr"))
-    if not (degrees := number(shape.get("rotation", 0), where)):
-        return Box(name, (left, top, right, bottom))
-    points = (left, top, right, top, right, bottom, left, bottom)
-    return Box(name, enclosing(points, degrees, ((left + right) / 2, (top + bottom) / 2)))
+        return Box(name, shapes.enclosing(numbers("points")))
+    if shape.tag == "ellipse":
+        x, y, across, down = numbers("cx", "cy", "rx", "ry")[:4]
+        return Box(name, shapes.around_ellipse(x, y, across, down, degrees))
+    if shape.tag == "mask":
+        return Box(name, _around_mask(numbers("left", "top", "width", "height", "rle"), where))
+    return Box(name, shapes.around_turned(numbers("xtl", "ytl", "xbr", "ybr")[:4], degrees))
+
+
+def _around_mask(values: list[float], where: str) -> tuple[float, ...]:
+    """Runs of background and of object take turns, row by row, inside a window of the image."""
+    left, top, width, height, *lengths = map(int, values)
+    # CVAT's first releases with masks wrote each side one pixel short.
+    widths = {width * height: width, (width + 1) * (height + 1): width + 1}
+    if widths.get(sum(lengths), 0) < 1:
+        raise InputError(
+            f"{where}: a <mask> of {width}×{height} has {sum(lengths)} pixels. Export it again."
+        )
+    ends = list(itertools.accumulate(lengths))
+    box = shapes.around_runs(zip(ends[::2], ends[1::2], strict=False), widths[sum(lengths)])
+    return box[0] + left, box[1] + top, box[2] + left, box[3] + top

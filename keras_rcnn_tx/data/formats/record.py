@@ -1,16 +1,21 @@
 """One image's labels as a file states them, before the image has been found."""
 
-import cmath
+import functools
 import math
-from collections.abc import Sequence
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from keras_rcnn_tx.data.text import nfc
 from keras_rcnn_tx.errors import InputError
 
 #: The most MiB that a file may have, by its suffix. YAML is slow to parse, and only lists names.
 MAX_MEBIBYTES = {".json": 2048, ".csv": 2048, ".tsv": 2048, ".xml": 512, ".yaml": 4, ".yml": 4}
+#: Fields that turn a box, by a unit and about a point that differ from tool to tool.
+ANGLES = ("angle", "rotation", "theta")
+# Soft hyphens, zero-width spaces and marks of direction. Joiners are part of a word's spelling.
+_INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]")
 
 
 class Box(NamedTuple):
@@ -31,6 +36,15 @@ class Record:
     image_id: int | str | None = None
     split: str | None = None  # where the file states it
     by_sides: bool = False  # whether boxes were written as a corner, a width and a height
+    may_be_corners: bool = False  # whether the file leaves open that those are the far corner
+    image: Path | None = None  # where the layout itself pairs the file with an image
+
+    @property
+    def has_own_file(self) -> bool:
+        """Whether the source labels this image alone, and is named after it."""
+        return self.source.suffix.lower() in (".txt", ".xml") and (
+            self.references[0] == self.source.stem
+        )
 
 
 @dataclass
@@ -66,17 +80,26 @@ def recorded_size(height: Any, width: Any) -> tuple[float, float] | None:
     return size if min(size) > 0 else None
 
 
-def enclosing(
-    points: Sequence[float], degrees: float = 0, pivot: tuple[float, float] = (0, 0)
-) -> tuple[float, ...]:
-    """Return the box around the points x, y, x, y…, once they are turned clockwise about `pivot`."""
-    turn, centre = cmath.rect(1, math.radians(degrees)), complex(*pivot)
-    turned = [
-        centre + turn * (complex(*xy) - centre)
-        for xy in zip(points[::2], points[1::2], strict=False)
-    ]
-    across, down = [p.real for p in turned] or [0], [p.imag for p in turned] or [0]
-    return min(across), min(down), max(across), max(down)
+@functools.lru_cache(4096)
+def plain_name(name: str) -> str:
+    """Return a class's or a file's name so that those that look the same are the same.
+
+    >>> plain_name("stop\\u00a0sign\\u200b")
+    'stop sign'
+    """
+    return nfc(re.sub(r"\s", " ", _INVISIBLE.sub("", name))).strip() or name
+
+
+def is_turned(angle: Any) -> bool:
+    """Return whether one of the fields `ANGLES` holds anything but nothing or zero."""
+    return bool(str(angle or "").strip(" -0.,"))
+
+
+def unused_angle(path: Path) -> str:
+    return (
+        f"{path}: some boxes have an angle, which is left out, as its unit and pivot are unknown. "
+        "If it turns them, write the upright box around each."
+    )
 
 
 def check_size(path: Path) -> Path:

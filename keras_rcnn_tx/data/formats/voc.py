@@ -1,5 +1,6 @@
 """Pascal VOC: one XML file for each image."""
 
+import math
 from collections.abc import Iterable
 from pathlib import Path
 from xml.etree.ElementTree import Element, ParseError
@@ -8,14 +9,18 @@ from defusedxml import ElementTree
 
 from keras_rcnn_tx.data.formats import cvat
 from keras_rcnn_tx.data.formats.record import (
+    ANGLES,
     Annotations,
     Box,
     Record,
     contents,
     flag,
+    is_turned,
     number,
     recorded_size,
+    unused_angle,
 )
+from keras_rcnn_tx.data.formats.shapes import around_turned, from_centre
 from keras_rcnn_tx.errors import InputError
 
 
@@ -33,6 +38,9 @@ def read(paths: Iterable[Path]) -> Annotations:
         if root.tag != "annotation":
             found.problems.append(f"{path}: left out, as its root is not VOC's <annotation>.")
             continue
+        angles = (root.iterfind(f"object/{at}{tag}") for at in ("", "bndbox/") for tag in ANGLES)
+        if any(is_turned(angle.text) for elements in angles for angle in elements):
+            found.problems.append(unused_angle(path))
         # Renaming an image and its annotation leaves <filename> stale, so it comes last.
         written = [(root.findtext(tag) or "").strip() for tag in ("path", "filename")]
         # Only direct children count: a person's <part>s have boxes of their own.
@@ -52,6 +60,20 @@ def _box(element: Element, where: str) -> Box:
     name = (element.findtext("name") or "").strip()
     if not name:
         raise InputError(f"{where} has no <name>. Give it a class or remove it.")
-    tags = ("xmin", "ymin", "xmax", "ymax")
-    corners = tuple(number(element.findtext(f"bndbox/{tag}"), f"{where}, <{tag}>") for tag in tags)
-    return Box(name, corners, ignore=flag(element.findtext("difficult")))
+
+    def numbers(parent: str, *tags: str) -> list[float]:
+        return [number(element.findtext(f"{parent}/{tag}"), f"{where}, <{tag}>") for tag in tags]
+
+    # CVAT and Datumaro keep here what VOC has no tag for.
+    attributes = {
+        (entry.findtext("name") or "").strip(): entry.findtext("value")
+        for entry in element.iterfind("attributes/attribute")
+    }
+    if element.find("bndbox") is None and element.find("robndbox") is not None:  # roLabelImg
+        *box, radians = numbers("robndbox", "cx", "cy", "w", "h", "angle")
+        corners = around_turned(from_centre(*box), math.degrees(radians))
+    else:
+        degrees = number(attributes.get("rotation") or 0, f"{where}, rotation")
+        corners = around_turned(numbers("bndbox", "xmin", "ymin", "xmax", "ymax"), degrees)
+    crowd = flag(attributes.get("is_crowd"))
+    return Box(name, corners, crowd or flag(element.findtext("difficult")), crowd)
