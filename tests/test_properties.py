@@ -14,6 +14,7 @@ import keras_rcnn_tx as krt
 from keras_rcnn_tx.data import Augmentation, Detections
 from keras_rcnn_tx.data.overlap import overlaps
 from tests.frameworks import array, close
+from tests.protected_lines import assert_spans_are_kept, protected_lines
 
 quickly = settings(max_examples=25, derandomize=True, deadline=None, database=None)
 sizes = st.tuples(st.integers(20, 90), st.integers(20, 90))
@@ -78,6 +79,13 @@ def test_a_corpus_is_read_back_line_for_line(pairs):
             Path(name, side).write_bytes("\r\n".join(lines).encode("utf-8-sig"))
         read = krt.data.load_parallel(Path(name, "s"), Path(name, "t"))
     assert list(read) == list(krt.data.ParallelText.of(pairs))
+
+
+@pytest.mark.costly
+@settings(quickly, max_examples=10)
+@given(protected_lines)
+def test_a_translation_has_each_protected_span_once(translator, lines):
+    assert_spans_are_kept(translator, lines)
 
 
 @quickly

@@ -1,10 +1,11 @@
 """The commands for translators."""
 
+import contextlib
 import json
 import sys
 from argparse import Namespace
 from collections.abc import Iterable
-from typing import Any
+from pathlib import Path
 
 from keras_rcnn_tx import evaluation, training
 from keras_rcnn_tx.cli.models import model_to_train, on_all_devices, open_model
@@ -13,7 +14,7 @@ from keras_rcnn_tx.console import tracked
 from keras_rcnn_tx.data import ParallelText, load_parallel
 from keras_rcnn_tx.data.fingerprints import of_sentences
 from keras_rcnn_tx.data.parallel_text import read_pairs
-from keras_rcnn_tx.data.text import read_lines, stream_lines
+from keras_rcnn_tx.data.text import ArrivingLines, read_lines
 from keras_rcnn_tx.errors import InputError
 from keras_rcnn_tx.evaluation.overlap import unseen
 from keras_rcnn_tx.models import Translator
@@ -50,22 +51,21 @@ def train(args: Namespace) -> None:
 
 def translate(args: Namespace) -> None:
     """Translate each line of a file, or of standard input."""
-    from_stdin = args.file in (None, "-")
-    lines = (
-        stream_lines(sys.stdin.buffer, "standard input") if from_stdin else read_lines(args.file)
-    )
     model = open_model(args, Translator)
     given = {
         name: getattr(args, name)
         for name in ("n_best", "temperature", "top_k", "seed", "length_penalty")
     }
     options = {name: value for name, value in given.items() if value is not None}
-    # Someone who types wants each answer before the next line.
-    groups: Iterable[Any] = (
-        ([line] for line in lines) if from_stdin and sys.stdin.isatty() else [lines]
-    )
-    for group in groups:
-        for found in model.stream(group, args.beam, args.prefix, **options):
+    with contextlib.ExitStack() as stack:
+        lines: Iterable[str]
+        if args.file in (None, "-"):
+            lines = ArrivingLines(sys.stdin.buffer, "standard input")
+        elif Path(args.file).is_fifo():
+            lines = ArrivingLines(stack.enter_context(Path(args.file).open("rb")), args.file)
+        else:
+            lines = read_lines(args.file)
+        for found in model.stream(lines, args.beam, args.prefix, **options):
             print(
                 json.dumps([h._asdict() for h in found], ensure_ascii=False)
                 if args.n_best

@@ -53,6 +53,9 @@ class MarianTokenizer(Tokenizer):
             )
         return f"{tag[1]} ", line[tag.end() :]
 
+    def unknown_id(self, target: bool = False) -> int:
+        return self._id_of[target]["<unk>"]
+
     def _ids(self, lines: list[str], target: bool) -> list[list[int]]:
         table, splitter = self._id_of[target], self._splitters[target]
         tagged = (("", line) if target else self.split_tag(line) for line in lines)

@@ -1,5 +1,6 @@
 """Pairs of sentences, from two text files or from one table."""
 
+import itertools
 import json
 import os
 import random
@@ -9,13 +10,24 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from keras_rcnn_tx.console import say
+from keras_rcnn_tx.data.corpus_columns import (
+    NUMBER,
+    SAMPLE_ROWS,
+    Columns,
+    Row,
+    could_be_a_name,
+    is_header,
+    picked,
+    usual_columns,
+)
 from keras_rcnn_tx.data.tables import csv_rows, table_lines
 from keras_rcnn_tx.data.text import nfc, read_lines
 from keras_rcnn_tx.errors import InputError, listing
 
 PathLike = str | os.PathLike[str]
 _QUOTED = re.compile('"([^"]|"")*"')
-_USUAL_COLUMNS = (("source", "target"), ("src", "tgt"), ("src", "trg"))
+_QUOTED_ROW = re.compile(rf'(?:(?:"[^\t]*"|{NUMBER})?(?:\t|$))++')
 
 
 @dataclass(frozen=True)
@@ -81,7 +93,7 @@ def load_parallel(
 ) -> ParallelText:
     """Read two files that match line by line, or one file with a pair on each line.
 
-    One file is tab-separated, or by its suffix CSV with a header or JSON lines. Any file may be
+    One file is tab-separated, or by its suffix CSV or JSON lines. Any file may be
     gzipped. `columns` picks the source and the target, by name or by number from 1.
     """
     try:
@@ -101,8 +113,9 @@ def read_pairs(
             raise InputError(f"Columns are for a corpus in one file, but {source} is one of two.")
         return _side_by_side(source, target)
     suffix = Path(str(source).lower().removesuffix(".gz")).suffix
-    reader = {".csv": _csv_rows, ".jsonl": _json_rows, ".ndjson": _json_rows}.get(suffix, _tab_rows)
-    return _picked(reader(source), columns, source)
+    readers = {".csv": _csv_table, ".jsonl": _json_table, ".ndjson": _json_table}
+    names, rows = readers.get(suffix, _tab_table)(source, columns)
+    return picked(rows, names, columns, source)
 
 
 def _side_by_side(source: PathLike, target: PathLike) -> Iterable[tuple[str, str]]:
@@ -122,32 +135,65 @@ def _is_shifted(shorter: list[str], longer: list[str]) -> bool:
     return len(shorter) != len(longer) and any(unmatched)
 
 
-Rows = Iterator[tuple[int, Sequence[str] | None, Sequence[Any]]]  # line number, names, cells
+#: The columns' names, if a file has them, and its other rows.
+Table = tuple[Sequence[str] | None, Iterator[Row]]
 
 
-def _tab_rows(path: PathLike) -> Rows:
-    names = None
-    for number, line in enumerate(table_lines(path, "\t"), 1):
-        cells = [_unquoted(cell) for cell in line.split("\t")]
-        if number == 1 and _usual(cells):
-            names = cells
-        elif line.strip():
-            yield number, names, cells
+def _tab_table(path: PathLike, columns: Columns) -> Table:
+    lines = ((n, line) for n, line in enumerate(table_lines(path, "\t"), 1) if line.strip())
+    top = list(itertools.islice(lines, SAMPLE_ROWS))
+    # A header may lack the quotes that every other row has.
+    body = [line for _, line in top[1:] or top]
+    all_quoted = sum(bool(_QUOTED_ROW.fullmatch(line)) for line in body) >= 0.9 * len(body)
+    rows = (
+        Row(number, [_unquoted(cell, all_quoted) for cell in line.split("\t")])
+        for number, line in itertools.chain(top, lines)
+    )
+    return _under_header(rows, columns)
 
 
-def _unquoted(cell: str) -> str:
-    """Undo a spreadsheet's doubling of quotes. Any other quotes belong to the text."""
-    return cell[1:-1].replace('""', '"') if '""' in cell and _QUOTED.fullmatch(cell) else cell
+def _unquoted(cell: str, all_quoted: bool) -> str:
+    """Undo a program's quotes: around every cell, or doubled. Any others belong to the text."""
+    if _QUOTED.fullmatch(cell) and (all_quoted or '""' in cell):
+        return cell[1:-1].replace('""', '"')
+    if all_quoted and re.fullmatch('".*"', cell):
+        return cell[1:-1].replace('\\"', '"')
+    return cell
 
 
-def _csv_rows(path: PathLike) -> Rows:
-    rows = csv_rows(path, _usual)
-    names = [name.strip() for name in next(rows, (0, []))[1]]
-    return ((number, names, cells) for number, cells in rows)
+def _csv_table(path: PathLike, columns: Columns) -> Table:
+    names, rows = _under_header(itertools.starmap(Row, csv_rows(path, usual_columns)), columns)
+    top = list(itertools.islice(rows, 1))
+    if top and not names and all(map(could_be_a_name, top[0].cells)):
+        say(
+            f"note: {path}: the first row ({listing(top[0].cells)}) is read as a pair. If it is a "
+            "header, give two of its names with --columns (columns=)."
+        )
+    return names, itertools.chain(top, rows)
 
 
-def _json_rows(path: PathLike) -> Rows:
-    names = None
+def _under_header(rows: Iterator[Row], columns: Columns) -> Table:
+    top = list(itertools.islice(rows, 20))
+    if not top or not is_header(top, columns):
+        return None, itertools.chain(top, rows)
+    names = [name.strip() for name in top[0].cells]
+    # R numbers its rows in a first column that its header leaves out.
+    if top[1:] and all(
+        len(cells) == len(names) + 1 and cells[0].isdecimal() for _, cells in top[1:]
+    ):
+        names.insert(0, "")
+    return names, itertools.chain(top[1:], rows)
+
+
+def _json_table(path: PathLike, columns: Columns) -> Table:
+    entries = _json_objects(path)
+    top = list(itertools.islice(entries, 1))
+    names = list(top[0][1]) if top else []
+    rows = itertools.chain(top, entries)
+    return names, (Row(number, [entry.get(name) for name in names]) for number, entry in rows)
+
+
+def _json_objects(path: PathLike) -> Iterator[tuple[int, dict[str, Any]]]:
     for number, line in enumerate(read_lines(path), 1):
         if line.strip():
             try:
@@ -156,57 +202,4 @@ def _json_rows(path: PathLike) -> Rows:
                     entry = entry["translation"]
             except (ValueError, AttributeError, RecursionError) as error:
                 raise InputError(f"{path}, line {number}: not a JSON object ({error}).") from error
-            names = names or list(entry)
-            yield number, names, [entry.get(name) for name in names]
-
-
-def _usual(names: Sequence[str]) -> list[int] | None:
-    folded = [name.strip().lower() for name in names]
-    return next(
-        ([folded.index(n) for n in pair] for pair in _USUAL_COLUMNS if set(pair) <= set(folded)),
-        None,
-    )
-
-
-def _picked(
-    rows: Rows, columns: Sequence[int | str] | None, path: PathLike
-) -> Iterator[tuple[str, str]]:
-    places = None
-    for number, names, cells in rows:
-        places = places or _places(names, cells, columns, path)
-        if max(places) >= len(cells):
-            raise InputError(
-                f"{path}, line {number}: expected {max(places) + 1} columns, but found "
-                f"{len(cells)}. Put source and target on every row, with a tab between them in "
-                "plain text, or give two files."
-            )
-        source, target = ("" if cells[place] is None else str(cells[place]) for place in places)
-        yield source, target
-
-
-def _places(
-    names: Sequence[str] | None,
-    cells: Sequence[Any],
-    columns: Sequence[int | str] | None,
-    path: PathLike,
-) -> list[int]:
-    shown = listing(names or [f"{cell!r:.20}" for cell in cells])
-    if columns:
-        places = [
-            names.index(c) if names and c in names else int(c) - 1 if str(c).isdecimal() else -1
-            for c in columns
-        ]
-        if len(places) != 2 or min(places) < 0:
-            raise InputError(
-                f"{path} has the columns {shown}. Give two names, or numbers from 1, not {listing(columns)}."
-            )
-        return places
-    if usual := _usual(names or ()):
-        return usual
-    named = [place for place, name in enumerate(names or ()) if name]
-    numbered = len(cells) > 2 and str(cells[0]).isdecimal()
-    if len(named) > 2 or (numbered and not names):
-        raise InputError(
-            f"{path} has the columns {shown}. Name the source and the target with --columns (columns=)."
-        )
-    return named if len(named) == 2 else [0, 1]
+            yield number, entry

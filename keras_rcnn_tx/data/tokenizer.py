@@ -5,6 +5,8 @@ import io
 import itertools
 import math
 import random
+import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -20,6 +22,11 @@ from keras_rcnn_tx.serialization import Configurable, register
 SAMPLE_LINES = 150_000
 # SentencePiece writes a space as ▁, so a real ▁ travels as a code point that Unicode keeps unused.
 _SPACE_MARK, _STAND_IN = "▁", "\ufdd0"
+#: How T5 and its like are told their task, and multilingual models their target language.
+_TASK = re.compile(
+    r"\s*([Tt]ranslate(?: from)?(?: [A-Z]\w+){0,2} (?:in)?to(?: [A-Z]\w+){1,2} ?:(?=\s*\S)"
+    r"|translate \w+ to \w+:|summarize:|<2[a-z]{2,3}(?:[_-]\w+)?>|>>\w+<<)\s*"
+)
 
 
 class Ragged(NamedTuple):
@@ -53,6 +60,7 @@ class Tokenizer(Configurable):
         self.model = model
         self.pad_id, self.start_id, self.end_id = self.special_ids = tuple(special_ids)
         self._pieces = open_pieces(model)
+        self._lacked: dict[str, bool] = {}
 
     @classmethod
     def train(
@@ -122,7 +130,31 @@ class Tokenizer(Configurable):
 
     def split_tag(self, line: str) -> tuple[str, str]:
         """Return a tag that must stand before each sentence of `line`, and the rest of it."""
-        return "", line
+        task = _TASK.match(line)
+        return (f"{task[1]} ", line[task.end() :]) if task else ("", line)
+
+    def lacking(self, text: str) -> set[str]:
+        """Return the characters of `text` that the model cannot be trusted to carry over."""
+        characters = set(text)
+        for character in characters.difference(self._lacked):
+            self._lacked[character] = self._lacks(character)
+        return {character for character in characters if self._lacked[character]}
+
+    def unknown_id(self, target: bool = False) -> int:
+        """Return the id that stands for a character which has no piece."""
+        return self._pieces.unk_id()
+
+    def _lacks(self, character: str) -> bool:
+        category = unicodedata.category(character)
+        if character.isspace() or category == "Cf":
+            return False
+        ids = self.encode(character)
+        if self.unknown_id() in ids or any(re.match("<0x", piece) for piece in self.labels(ids)):
+            return True
+        # Letters and punctuation are the source language's own, but a sign must come out again,
+        # and not as the 2 that some tokenizers make of ².
+        is_sign = category[0] in "SC" or category in ("No", "Nl")
+        return is_sign and self.decode(self.encode(character, target=True)) != character
 
     def _ids(self, lines: list[str], target: bool) -> list[list[int]]:
         # Starting threads costs more than a few lines do.

@@ -90,7 +90,7 @@ def _described(model: ProposalDetector, data: DetectionData) -> Iterator[tuple[A
         boxes = np.vstack(
             [truth, proposals[: max(len(proposals) - len(truth), len(proposals) // 2)]]
         )
-        return replace(sample, proposals=boxes), Example.of(sample, model.resize, lambda _: boxes)
+        return replace(sample, proposals=boxes), model.example(sample, boxes)
 
     for sample, example in prepared(model.with_proposals(data), prepare):
         [(_, found)] = model.run_graph("svm_features", features, [example])

@@ -15,6 +15,7 @@ from keras_rcnn_tx.data.fingerprints import of_sentences
 from keras_rcnn_tx.errors import InputError, listing
 from keras_rcnn_tx.evaluation import TranslationScore
 from keras_rcnn_tx.models import LSTMTranslator, Transformer, Translator
+from keras_rcnn_tx.pretrained.new_pieces import with_pieces
 from keras_rcnn_tx.training.budget import Budget, Schedule, warm_up_and_decay
 from keras_rcnn_tx.training.memory import parts_that_fit
 from keras_rcnn_tx.training.muon import Muon
@@ -53,6 +54,7 @@ def train_translator(
     Every setting that is left open is chosen from the corpus, the device and the time, and
     printed. Without `validation`, up to 500 sentences are held out. The presets "base" and "big"
     bring the paper's whole recipe. One update sums the gradients of `accumulate` batches.
+    Use the model that is returned: it is a larger copy if `model` lacks characters of `pairs`.
     """
     budget, path = budget or Budget(), None if out is None else check_writable(out)
     if isinstance(model, str) and model not in FAMILIES:
@@ -84,6 +86,7 @@ def train_translator(
             model, Tokenizer.train(pairs, vocab_size or plan.vocab_size), plan, preset, seed
         )
     model.prefix = model.prefix if prefix is None else prefix
+    model = model if is_new else with_pieces(model, pairs, seed)
     batches = model.batches(
         pairs, True, batch_tokens, seed=seed, buckets=plan.buckets, packed=model.can_pack
     )

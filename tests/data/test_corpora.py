@@ -6,7 +6,6 @@ import pytest
 
 from keras_rcnn_tx import InputError
 from keras_rcnn_tx.data import ParallelText, Tokenizer, load_parallel
-from keras_rcnn_tx.data.sentences import split_line
 from tests.label_files import write
 
 PAIRS = [('Say "hi", Al.', "Sag\u2028hallo\x85da."), ("Go.", "가.")]
@@ -26,6 +25,51 @@ def test_every_form_of_table_gives_the_same_pairs(name, tmp_path):
     assert list(load_parallel(path)) == list(load_parallel(f"{path}.gz")) == PAIRS
 
 
+SHORT = [("Go on.", "Geh weiter."), ('Say "hi".', "Sag hallo."), ("No", "Nein")]
+
+
+@pytest.mark.parametrize(
+    ("name", "header", "row"),
+    [
+        ("score.tsv", "", "1.0{n}\t{a}\t{b}"),
+        ("index.tsv", "", "{n}\t{a}\t{b}\tCC-BY 2.0"),
+        ("id.tsv", "", "doc-{n}\t{a}\t{b}"),
+        ("tatoeba.tsv", "", "{n}\teng\t{a}\t7{n}\tdeu\t{b}"),
+        ("pandas.tsv", "\ten\tde\n", "{n}\t{a}\t{b}"),
+        ("named.tsv", "English\tGerman\n", "{a}\t{b}"),
+        ("quoted.tsv", "", '"{doubled}"\t"{b}"'),
+        ("wrapped.tsv", "", '"{a}"\t"{b}"'),
+        ("r.tsv", '"en"\t"de"\n', '"{n}"\t"{doubled}"\t"{b}"'),
+        ("bare.csv", "", '"{doubled}",{b}'),
+        ("numbered.csv", "", '{n};"{doubled}";{b}'),
+        ("named.csv", "text_en,German text\n", '"{doubled}",{b}'),
+    ],
+)
+def test_only_the_sentences_of_a_table_are_read(name, header, row, tmp_path):
+    rows = [
+        row.format(n=n, a=a, b=b, doubled=a.replace('"', '""')) for n, (a, b) in enumerate(SHORT)
+    ]
+    assert list(load_parallel(write(tmp_path, {name: header + "\n".join(rows)}) / name)) == SHORT
+
+
+def test_quotes_around_only_some_rows_are_text(tmp_path):
+    path = write(tmp_path, {"a": 'Go.\tGeh.\n"No."\t"Nein."\nSit.\tSitz.'}) / "a"
+    assert load_parallel(path)[1] == ('"No."', '"Nein."')
+
+
+def test_a_row_with_a_stray_tab_is_left_out_and_named(tmp_path, capsys):
+    path = write(tmp_path, {"a": "Go\ton.\tGeh weiter.\nNo.\tNein.\nSit.\tSitz.\t\n"}) / "a"
+    assert list(load_parallel(path)) == [("No.", "Nein."), ("Sit.", "Sitz.")]
+    assert "left out line 1," in capsys.readouterr().err
+
+
+def test_a_first_row_that_may_be_a_header_is_kept_unless_its_names_are_given(tmp_path, capsys):
+    path = write(tmp_path, {"a.csv": "dog,Hund\ncat,Katze\n"}) / "a.csv"
+    assert list(load_parallel(path)) == [("dog", "Hund"), ("cat", "Katze")]
+    assert "--columns" in capsys.readouterr().err
+    assert list(load_parallel(path, columns=["dog", "Hund"])) == [("cat", "Katze")]
+
+
 def test_only_a_line_feed_ends_a_line_and_empty_sides_drop_as_pairs(tmp_path):
     write(tmp_path, {"en": "a\rb\x0cc\r\n\nthree\tx\n", "de": "eins\nzwei\ndrei"})
     pairs = load_parallel(tmp_path / "en", tmp_path / "de")
@@ -40,6 +84,8 @@ def test_only_a_line_feed_ends_a_line_and_empty_sides_drop_as_pairs(tmp_path):
         ({"en": "a\tx\rb\ty\r"}, "carriage returns"),
         ({"a.csv": "id,en,de\n1,a,x\n"}, "--columns"),
         ({"a.csv": "en,de\nHi, you,Hallo\n"}, "line 2.*quotes"),
+        ({"en": "1\tGo.\n2\tRun.\n3\tSit.\n"}, "--columns"),
+        ({"en": "go\tGo on\tGeh\nrun\tRun now\tLauf\nsit\tSit down\tSitz\n"}, "--columns"),
         ({"en": "a\0\tb\0"}, "UTF-8"),
     ],
 )
@@ -73,25 +119,6 @@ def test_batches_hold_every_pair_once_within_their_token_count(translator, sente
     ]
     assert (sorted(decoded), batches.dropped) == (sorted(ParallelText.of(pairs)), 1)
     assert max(ids.size for batch in batches for ids in batch) <= 400
-
-
-@pytest.mark.parametrize(
-    "pieces",
-    [
-        ["Mr. J. Smith paid 3.50 for it, e.g. Monday.", "Why?", "Room 12.", "Ok"],
-        ['He said: "Stop. Now."', "Am 3. Mai kam er."],
-        ["가자.", "안녕!", "你好。", "再见。"],
-    ],
-)
-def test_lines_split_at_sentence_ends_alone(pieces):
-    assert split_line(" ".join(pieces), len, 0, 999) == pieces
-
-
-@pytest.mark.parametrize("line", ["a dog runs . " * 30, "word " * 99, "字" * 99])
-def test_a_line_with_no_clear_end_is_still_cut_and_loses_nothing(line):
-    pieces = split_line(line, len, 0, 20)
-    assert max(map(len, pieces)) <= 20
-    assert "".join(pieces).replace(" ", "") == line.replace(" ", "")
 
 
 def test_the_real_corpora_open_as_they_are(real_data):

@@ -6,9 +6,11 @@ import pytest
 import sentencepiece
 import torch
 import transformers
+from hypothesis import given, settings
 
 import keras_rcnn_tx as krt
 from tests.frameworks import close, reloaded
+from tests.protected_lines import assert_spans_are_kept, protected_lines
 
 pytestmark = pytest.mark.reference
 PREFIX = "translate English to German: "
@@ -16,7 +18,7 @@ LINES = [
     "A dog runs.",
     "Two children play football in a park.",
     "On 14 July 2019, Mr. Müller told the café's owner, "
-    '"We cannot pay €3,250.50 before Zoë returns from São Paulo."',
+    '"We cannot pay €250 before Zoé returns from Zürich."',
 ]
 
 
@@ -31,8 +33,35 @@ def logits_agree(ours, theirs, source, target):
     )
 
 
-def test_t5_small_gives_transformers_translations():
-    ours = krt.pretrained.load("google-t5/t5-small")
+@pytest.fixture(scope="module")
+def t5():
+    return krt.pretrained.load("google-t5/t5-small")
+
+
+@settings(max_examples=3, derandomize=True, deadline=None, database=None)
+@given(protected_lines)
+def test_t5_keeps_each_protected_span_once(t5, lines):
+    assert_spans_are_kept(t5, lines, prefix=PREFIX)
+
+
+def test_t5_gives_spans_their_place_and_drops_no_sentence(t5):
+    lines = ["Hello, {name}!", "OK", "Saved. You can close this window.", "Saved."]
+    hello, ok, both, first = t5.translate(lines, prefix="translate English to French: ")
+    assert (hello, ok) == ("Bonjour, {name}!", "OK")
+    assert both.startswith(f"{first} ") and "fenêtre" in both
+
+
+def test_t5_gains_the_letters_of_czech_and_korean_after_its_own_rows(t5):
+    pairs = [("The horse runs.", "Žlutý kůň běží."), ("Go.", "가자.")]
+    tokenizer = krt.pretrained.new_pieces.with_pieces(t5, pairs).tokenizer
+    for source, target in pairs:
+        assert tokenizer.encode(source) == t5.tokenizer.encode(source)
+        assert tokenizer.decode(tokenizer.encode(target)) == target
+    assert tokenizer.encode("가")[-2] >= t5.vocab_size
+
+
+def test_t5_small_gives_transformers_translations(t5):
+    ours = t5
     theirs = transformers.T5ForConditionalGeneration.from_pretrained("google-t5/t5-small")
     tokenizer = transformers.AutoTokenizer.from_pretrained("google-t5/t5-small")
     inputs = tokenizer([PREFIX + line for line in LINES], padding=True, return_tensors="pt")
@@ -114,8 +143,10 @@ def test_marian_gives_transformers_ids_logits_and_text(sentences, tmp_path, sepa
     logits_agree(ours, theirs, inputs["input_ids"], inputs.pop("labels"))
     ids = theirs.generate(**inputs, max_new_tokens=8, bad_words_ids=[[2]])
     np.testing.assert_array_equal(ours.generate(inputs["input_ids"], max_length=8), ids[:, 1:])
-    assert ours.translate(lines, 1, max_length=8) == tokenizer.batch_decode(
-        ids, skip_special_tokens=True
-    )
+    plain, with_omega = ours.translate(lines, 1, max_length=8)
+    assert (plain, with_omega.count("Ω")) == (tokenizer.decode(ids[0], skip_special_tokens=True), 1)
+    grown = reloaded(krt.pretrained.new_pieces.with_pieces(ours, [(lines[1], "Kůň 가.")]), tmp_path)
+    assert grown.tokenizer.decode(grown.tokenizer.encode("Kůň 가.", target=True)) == "Kůň 가."
+    assert not grown.tokenizer.lacking("Ω")
     with pytest.raises(krt.InputError, match="no language tag >>xx<<"):
         ours.translate([">>xx<< Hi."])

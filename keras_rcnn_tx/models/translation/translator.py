@@ -16,6 +16,7 @@ from keras import ops
 
 from keras_rcnn_tx import backend
 from keras_rcnn_tx.backend import Tensor
+from keras_rcnn_tx.console import say
 from keras_rcnn_tx.data import PackedBatches, ParallelText, Tokenizer, TranslationBatches
 from keras_rcnn_tx.data.ragged import as_arrays
 from keras_rcnn_tx.data.translating import Lines
@@ -78,9 +79,9 @@ class Translator(TaskModel):
     An output may have `length_ratio` tokens for each source token, and ten more. Search divides by
     ((`length_offset` + n) / (`length_offset` + 1)) ^ `length_penalty`, and goes on while a beam can
     still win; `stop_early` gives up sooner, by transformers' rule. A line is translated a
-    sentence at a time, in pieces of up to `max_source_length` tokens, each after `prefix`; two
-    sentences stay together up to `split_above` tokens. `losses` replaces "token_loss" or adds to
-    it, with functions of logits and targets that return [B, T].
+    sentence at a time, in pieces of up to `max_source_length` tokens, each after `prefix`.
+    `losses` replaces "token_loss" or adds to it, with functions of logits and targets that return
+    [B, T].
     """
 
     def __init__(
@@ -96,11 +97,11 @@ class Translator(TaskModel):
         length_penalty: float = 1.0,
         length_offset: float = 5.0,
         stop_early: bool = False,
-        split_above: int = 0,
         max_source_length: int = 128,
         prefix: str = "",
         **kwargs: Any,
     ) -> None:
+        kwargs.pop("split_above", None)  # Files saved by 0.2.0 and earlier hold it.
         names = dict.fromkeys(["token_loss", *(losses or ())])
         super().__init__(inputs, logits, list(names), ["accuracy"], **kwargs)
         self.tokenizer = vocabulary.tokenizer
@@ -115,7 +116,6 @@ class Translator(TaskModel):
         self.length_penalty = length_penalty
         self.length_offset = length_offset
         self.stop_early = stop_early
-        self.split_above = split_above
         self.max_source_length = max_source_length
         self.prefix = prefix
 
@@ -217,9 +217,16 @@ class Translator(TaskModel):
         if packed and not self.can_pack:
             raise InputError("packed=True is for a Transformer made of this package's own parts.")
         pairs, tokenizer = ParallelText.of(pairs), self.checked_tokenizer
+        sources = tokenizer.encode_all(map(self._lines(None).prefixed, pairs.sources))
+        targets = tokenizer.encode_all(pairs.targets, target=True)
+        if tokenizer.unknown_id() in sources.ids or tokenizer.unknown_id(True) in targets.ids:
+            say(
+                "note: the vocabulary lacks characters of these pairs, so the batches leave them "
+                "out. To add them, first take model = pretrained.with_pieces(model, pairs)."
+            )
         return (PackedBatches if packed else TranslationBatches)(
-            tokenizer.encode_all(map(self._lines(None).prefixed, pairs.sources)),
-            tokenizer.encode_all(pairs.targets, target=True),
+            sources,
+            targets,
             self.pad_id,
             batch_tokens,
             max_length,
@@ -264,6 +271,7 @@ class Translator(TaskModel):
     ) -> Any:
         """Return one translation for each of `lines`, in order. A blank line stays blank.
 
+        Line breaks, indentation, placeholders, tags, addresses, code and long numbers are kept.
         `beam_size` is 4 unless you sample; 1 is greedy. With `n_best`, each translation is a list
         of `Hypothesis`, best first. For the `options` see `SearchOptions`.
         """
@@ -284,7 +292,7 @@ class Translator(TaskModel):
             beam_size = 1 if options.get("temperature") else max(4, options.get("n_best", 1))
         settings = SearchOptions(beam_size, **options)
         search = functools.partial(search_all, self, options=settings, numbers=itertools.count())
-        found = self._lines(prefix).translate(lines, search, settings.n_best)
+        found = self._lines(prefix).translate(lines, search, say, settings.n_best)
         return found if "n_best" in options else (best[0].text for best in found)
 
     def encode_sources(self, texts: Iterable[str], prefix: str | None = None) -> list[list[int]]:
@@ -309,7 +317,7 @@ class Translator(TaskModel):
 
     def _lines(self, prefix: str | None) -> Lines:
         prefix = self.prefix if prefix is None else prefix
-        return Lines(self.checked_tokenizer, prefix, self.split_above, self.max_source_length)
+        return Lines(self.checked_tokenizer, prefix, self.max_source_length)
 
     @property
     def checked_tokenizer(self) -> Tokenizer:
