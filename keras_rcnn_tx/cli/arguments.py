@@ -7,9 +7,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from keras_rcnn_tx import __version__, pretrained, startup, training
+from keras_rcnn_tx import __version__, startup, training
 from keras_rcnn_tx.cli import demo, detection, translation
-from keras_rcnn_tx.cli.models import open_model
+from keras_rcnn_tx.cli.models import load_model, open_model
 from keras_rcnn_tx.data.writing import FORMATS
 from keras_rcnn_tx.models import Detector, exporting
 from keras_rcnn_tx.models.backbones import BACKBONES
@@ -108,7 +108,7 @@ def parser(from_process_start: bool = True) -> argparse.ArgumentParser:
 def _export(args: argparse.Namespace) -> None:
     """Write a model as ONNX or a SavedModel, with a script that runs it without this package."""
     exporting.check_destination(args.out)
-    model, given = pretrained.load(args.model), {"beam_size": args.beam, "prefix": args.prefix}
+    model, given = load_model(args.model, args), {"beam_size": args.beam, "prefix": args.prefix}
     model.export(args.out, **{name: value for name, value in given.items() if value is not None})
 
 
@@ -144,6 +144,17 @@ def _json_option(add: Callable[..., Any]) -> None:
 
 def _model_argument(add: Callable[..., Any]) -> None:
     add("model", metavar="MODEL", help="a .keras file, a hub id, a folder or a torchvision .pth")
+    _source_options(add)
+
+
+def _source_options(add: Callable[..., Any]) -> None:
+    add("--revision", metavar="NAME", help="a hub model's branch, tag or commit; default: main")
+    add(
+        "--batch-norm-epsilon",
+        type=float,
+        metavar="X",
+        help="a torchvision file's: 0 if tuned from v1's COCO weights, else 1e-5",
+    )
 
 
 def _model_options(add: Callable[..., Any]) -> None:
@@ -176,6 +187,7 @@ def _training_options(add: Callable[..., Any], presets: tuple[str, ...]) -> None
     add("--epochs", type=_positive(int), metavar="N", help="in place of --minutes")
     add("--steps", type=_positive(int), metavar="N", help="in place of --minutes")
     add("--from", dest="start", metavar="MODEL", help="fine-tune this model")
+    _source_options(add)
     add("--lr", type=_positive(float), help="the peak learning rate")
     add("--seed", type=lambda text: abs(int(text)), default=0)
     add("--accumulate", type=_positive(int), metavar="N", help="sum N batches in each update")

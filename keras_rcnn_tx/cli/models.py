@@ -13,8 +13,11 @@ from keras_rcnn_tx.training.papers import RECIPES
 from keras_rcnn_tx.training.translation import PAPER_RUNS
 
 
-def _of_kind(source: str, kind: type) -> Any:
-    model = pretrained.load(source)
+def load_model(source: str, args: Namespace, kind: type = object) -> Any:
+    """Return the model `source`, read as the command's options say, if it is of the right `kind`."""
+    model = pretrained.load(
+        source, batch_norm_epsilon=args.batch_norm_epsilon, revision=args.revision
+    )
     if not isinstance(model, kind):
         raise InputError(
             f"{source} is a {type(model).__name__}, but this needs a {kind.__name__.lower()}."
@@ -25,8 +28,10 @@ def _of_kind(source: str, kind: type) -> Any:
 def model_to_train(args: Namespace, kind: type, default: str) -> Any:
     """Return the model of `--from`, or else the name of the family to build."""
     if not args.start:
+        if args.revision or args.batch_norm_epsilon is not None:
+            raise InputError("--revision and --batch-norm-epsilon are for the model of --from.")
         return args.family or default
-    model = _of_kind(args.start, kind)
+    model = load_model(args.start, args, kind)
     if args.family and not type(model).__name__.lower().startswith(args.family.replace("-", "")):
         raise InputError(
             f"{args.start} is a {type(model).__name__}, not a {args.family}. Leave out --model."
@@ -36,7 +41,7 @@ def model_to_train(args: Namespace, kind: type, default: str) -> Any:
 
 def open_model(args: Namespace, kind: type = object) -> Any:
     """Return `args.model` in the precision that suits this device, if it is of the right `kind`."""
-    model = _of_kind(args.model, kind)
+    model = load_model(args.model, args, kind)
     # Public checkpoints should give their published answers. On a CPU, only convolutions gain much.
     gains = args.model.endswith(".keras") and (backend.gpu() or isinstance(model, RegionDetector))
     model.set_precision(args.precision or (devices.fastest_precision() if gains else "float32"))

@@ -79,6 +79,55 @@ class Resize:
         return _interpolate(_interpolate(np.asarray(image), height, axis=0), width, axis=1)
 
 
+@dataclass(frozen=True)
+class ProcessorResize(Resize):
+    """Resizes as transformers' image processor for DETR does, to the pixel.
+
+    The `rule` "edges" is that of `Resize`. "within" scales an image to fit a frame of `short` by
+    `long`, which is `upright` or wide whatever the image is, and "stretch" fills that frame.
+    "keep" leaves the size alone. `resample` is the number of one of Pillow's filters.
+
+    >>> ProcessorResize(240, 400, rule="within").size((640, 480))
+    (240, 180)
+    """
+
+    rule: str = "edges"
+    upright: bool = False
+    resample: int = Image.Resampling.BILINEAR.value
+
+    def scale(self, size: Size) -> float:
+        if self.rule == "edges":
+            return super().scale(size)
+        frame = size if self.rule == "keep" else self._frame()
+        return min(frame[0] / size[0], frame[1] / size[1])
+
+    def size(self, size: Size) -> Size:
+        if self.rule == "stretch":
+            return self._frame()
+        if self.rule == "edges":
+            least, most = sorted(size)
+            short = min(self.short, self.long * least / most)
+            if round(short) == least:
+                return size[0], size[1]
+            sides = [round(short), int(short * most / least)]
+            height, width = sides if size[0] <= size[1] else sides[::-1]
+        else:
+            height, width = (int(side * self.scale(size)) for side in size)
+        return max(height, 1), max(width, 1)
+
+    def canvas(self, size: Sequence[int]) -> Size:
+        if self.rule == "keep" or max(size) > self.long:
+            return round_up(size[0]), round_up(size[1])
+        return super().canvas(size)
+
+    def __call__(self, image: Image.Image) -> np.ndarray:
+        height, width = self.size((image.height, image.width))
+        return np.asarray(image.resize((width, height), self.resample))
+
+    def _frame(self) -> Size:
+        return (self.long, self.short) if self.upright else (self.short, self.long)
+
+
 def _interpolate(pixels: np.ndarray, count: int, axis: int) -> np.ndarray:
     """Return `count` linear samples along `axis`, each from its two nearest pixels alone."""
     last = pixels.shape[axis] - 1

@@ -1,6 +1,5 @@
 """Named tensors from another library, read without running any code from the file."""
 
-import os
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -11,36 +10,6 @@ import numpy as np
 
 from keras_rcnn_tx.errors import InputError, listing
 from keras_rcnn_tx.layers import ConvBlock
-
-
-class NotInRepository(InputError):
-    """The folder or the repository is there, but has no such file."""
-
-
-def fetch(source: str | os.PathLike[str], filename: str) -> Path:
-    """Return the path of `filename` in a folder, or in a Hugging Face repository by its id."""
-    absent = NotInRepository(f"{source} has no {filename}.")
-    if Path(source).is_dir():
-        if not (Path(source) / filename).is_file():
-            raise absent
-        return Path(source) / filename
-    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
-
-    try:
-        cached = try_to_load_from_cache(str(source), filename)
-        if cached is None:
-            return Path(hf_hub_download(str(source), filename))
-    except errors.RemoteEntryNotFoundError as error:
-        raise absent from error
-    except Exception as error:  # The hub's client passes on whatever its HTTP library raises.
-        raise InputError(
-            f"Could not download {filename} of '{source}' from huggingface.co "
-            f"({type(error).__name__}). Check the name and the connection, or download the "
-            "repository on another machine and pass its folder."
-        ) from error
-    if not isinstance(cached, str):  # The cache remembers that the hub has none.
-        raise absent
-    return Path(cached)
 
 
 class Checkpoint:

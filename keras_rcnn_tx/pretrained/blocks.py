@@ -5,6 +5,24 @@ from typing import Any
 
 from keras_rcnn_tx.layers import DecoderBlock, MultiHeadAttention
 from keras_rcnn_tx.models.checkpoint import Checkpoint
+from keras_rcnn_tx.pretrained.repository import Repository, differing
+
+_OTHER_DROPOUTS = (
+    "attention_dropout",
+    "activation_dropout",
+    "encoder_layerdrop",
+    "decoder_layerdrop",
+)
+
+
+def check_stacks(repository: Repository, **usual_training: Any) -> None:
+    """Refuse a decoder that is unlike its encoder, and name what our training does not follow."""
+    repository.require(
+        decoder_attention_heads=repository["encoder_attention_heads"],
+        decoder_ffn_dim=repository["encoder_ffn_dim"],
+    )
+    usual = dict.fromkeys(_OTHER_DROPOUTS, 0) | usual_training
+    repository.note_left_out(differing(repository.config, usual), "any further training")
 
 
 def fill_attention(

@@ -1,7 +1,6 @@
 """Telling what kind of model a name or a path stands for."""
 
 import os
-import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -17,6 +16,7 @@ from keras_rcnn_tx.pretrained.repository import Repository
 FAMILIES: dict[str, Callable[[Repository], Any]] = {
     "detr": detr.load,
     "marian": marian.load,
+    "mt5": t5.load,
     "t5": t5.load,
 }
 STATE_DICTS = (".pth", ".pt", ".bin", ".ckpt", ".safetensors")
@@ -28,32 +28,36 @@ def load(
     class_names: Sequence[str] | None = None,
     image_size: int | Sequence[int] | None = None,
     batch_norm_epsilon: float | None = None,
+    revision: str | None = None,
 ) -> Any:
     """Return a hub model, a folder of one, a torchvision state dict or a `.keras` file as our model.
 
     `dtype` is the policy to compute under. For a detector, `class_names` gives it new heads that
     keep the rows of the classes it knows, and `image_size` is (short side, long side).
-    `batch_norm_epsilon` is for a torchvision file, which does not record its own.
+    `batch_norm_epsilon` is for a torchvision file, which does not record its own. `revision`
+    is a branch, tag or commit of a hub model, which may also follow its id, as in `id@revision`.
     """
     path = Path(source)
     is_state_dict = path.is_file() and path.suffix.lower() in STATE_DICTS
     if batch_norm_epsilon is not None and not is_state_dict:
-        raise InputError("batch_norm_epsilon is for a torchvision state dict alone.")
+        raise InputError("Batch norm's epsilon is for a torchvision state dict alone.")
+    if revision is not None:
+        if path.exists() or "@" in str(source):
+            raise InputError(f"revision is for the bare id of a hub model, which {source} is not.")
+        source = f"{source}@{revision}"
     if is_state_dict:
-        read = Checkpoint.open if path.suffix == ".safetensors" else torch_file.read
+        read = Checkpoint.open if path.suffix.lower() == ".safetensors" else torch_file.read
         model: Any = torchvision_rcnn.load(read(path), batch_norm_epsilon)
     elif path.is_file():
         model = saved.load(path)
-    elif path.is_dir() or _is_hub_id(str(source)):
-        repository = Repository(str(source))
+    else:
+        repository = Repository(source)
         family = repository.config.get("model_type")
         if family not in FAMILIES:
             raise InputError(
                 f"{source} has the architecture {family!r}. Those that load are {listing(list(FAMILIES))}."
             )
         model = FAMILIES[family](repository)
-    else:
-        raise InputError(f"{source} does not exist.")
 
     if (class_names is not None or image_size is not None) and not isinstance(model, Detector):
         raise InputError(f"{source} is a translator, so it has no classes and no image size.")
@@ -61,12 +65,8 @@ def load(
         model = with_classes(model, class_names)
     if image_size is not None:
         model.image_size = Resize.of(image_size).sides
+    elif isinstance(model, Detector):
+        model.let_size_follow_training()
     if dtype:
         model.set_precision(dtype)
     return model
-
-
-def _is_hub_id(source: str) -> bool:
-    """A mistyped path should be called missing, and not be sent to the hub."""
-    is_file = source.lower().endswith((".keras", *STATE_DICTS))
-    return not is_file and bool(re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", source))

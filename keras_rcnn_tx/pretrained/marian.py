@@ -6,34 +6,40 @@ import numpy as np
 
 from keras_rcnn_tx import layers
 from keras_rcnn_tx.data.marian_tokenizer import MarianTokenizer
+from keras_rcnn_tx.errors import InputError, listing
 from keras_rcnn_tx.models import Transformer
-from keras_rcnn_tx.pretrained.blocks import fill_stack
-from keras_rcnn_tx.pretrained.repository import Repository
-from keras_rcnn_tx.pretrained.t5 import PUBLIC_DECODING
+from keras_rcnn_tx.pretrained import generation
+from keras_rcnn_tx.pretrained.blocks import check_stacks, fill_stack
+from keras_rcnn_tx.pretrained.repository import Repository, differing
+from keras_rcnn_tx.pretrained.t5_tokenizer import added_tokens
 
 
 def load(repository: Repository) -> Transformer:
-    repository.require(
-        normalize_before=False, decoder_attention_heads=repository["encoder_attention_heads"]
-    )
+    repository.require(normalize_before=False)
+    check_stacks(repository)
+    ids, decoding = generation.read(repository)
+    vocabulary = repository.json("vocab.json")
+    added = [t["content"] for t in added_tokens(repository, {}) if t["content"] not in vocabulary]
+    if added:
+        raise InputError(
+            f"{repository.source} has the added tokens {listing(added)}. A Marian model's "
+            "tokenizer takes only those of its vocab.json."
+        )
     checkpoint, setting, width = (
         repository.checkpoint(),
         repository.config.get,
         repository["d_model"],
     )
-    separate = repository.has("tokenizer_config.json") and repository.json(
-        "tokenizer_config.json"
-    ).get("separate_vocabs")
+    tokenizing = repository.optional_json("tokenizer_config.json")
+    separate = tokenizing.get("separate_vocabs")
+    unfollowed = {"clean_up_tokenization_spaces": False, "sp_model_kwargs": {}}
+    repository.note_left_out(differing(tokenizing, unfollowed), "its tokenizer")
     tokenizer = MarianTokenizer(
         repository.base64("source.spm"),
         repository.base64("target.spm"),
-        json.dumps(repository.json("vocab.json")),
+        json.dumps(vocabulary),
         json.dumps(repository.json("target_vocab.json")) if separate else None,
-        (
-            repository["pad_token_id"],
-            repository["decoder_start_token_id"],
-            repository["eos_token_id"],
-        ),
+        ids,
     )
 
     def first_of(*names: str) -> str:  # A file holds a tied table under any one of its names.
@@ -65,7 +71,7 @@ def load(repository: Repository) -> Transformer:
         ),
         tie_output=tied,
         name="marian",
-        **PUBLIC_DECODING,
+        **decoding,
     )
     tables = (model.source_embedding, model.target_embedding, model.embedding)
     for embedding, name in zip(tables, (source, target, output), strict=True):

@@ -1,6 +1,7 @@
 """The ResNet inside a detector's checkpoint."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from keras_rcnn_tx.errors import InputError
 from keras_rcnn_tx.models import ResNet
@@ -8,9 +9,7 @@ from keras_rcnn_tx.models.backbones.resnet import BLOCKS_A_STAGE
 from keras_rcnn_tx.models.checkpoint import Checkpoint
 
 
-def load(
-    checkpoint: Checkpoint, prefix: str, strides: Sequence[int], epsilon: float = 1e-5
-) -> ResNet:
+def load(checkpoint: Checkpoint, prefix: str, strides: Sequence[int], **kwargs: Any) -> ResNet:
     """Return the ResNet whose tensors begin with `prefix`, of the depth that they show."""
     blocks = next(n for n in range(99) if f"{prefix}layer3.{n}.conv1.weight" not in checkpoint)
     bottleneck = f"{prefix}layer1.0.conv3.weight" in checkpoint
@@ -22,6 +21,6 @@ def load(
             f"The backbone '{prefix}' in {checkpoint.source} is not a ResNet of depth "
             f"{', '.join(map(str, BLOCKS_A_STAGE))}."
         )
-    model = ResNet(depths[0], strides, len(checkpoint[f"{prefix}bn1.weight"]), epsilon)
+    model = ResNet(depths[0], strides, len(checkpoint[f"{prefix}bn1.weight"]), **kwargs)
     model.load_checkpoint(checkpoint, prefix)
     return model

@@ -1,51 +1,43 @@
-"""transformers' `T5ForConditionalGeneration`: the first T5, and the gated T5 1.1 and FLAN-T5."""
-
-from typing import Any
+"""transformers' `T5ForConditionalGeneration`: the first T5, and the gated 1.1, FLAN-T5 and mT5."""
 
 import numpy as np
 
 from keras_rcnn_tx import layers
-from keras_rcnn_tx.data import Tokenizer
+from keras_rcnn_tx.errors import InputError
 from keras_rcnn_tx.models import Transformer
 from keras_rcnn_tx.models.checkpoint import Checkpoint
+from keras_rcnn_tx.pretrained import generation, t5_tokenizer
 from keras_rcnn_tx.pretrained.blocks import fill_attention
 from keras_rcnn_tx.pretrained.repository import Repository
 
-#: transformers divides a beam's log-probability by its length, and stops early. Public models have
-#: read lines of two sentences, so only longer lines are split.
-PUBLIC_DECODING: dict[str, Any] = {
-    "length_penalty": 1.0,
-    "length_offset": 0.0,
-    "stop_early": True,
-    "split_above": 96,
-    "max_source_length": 256,
-}
-
 
 def load(repository: Repository) -> Transformer:
+    ids, decoding = generation.read(
+        repository, pad_token_id=0, decoder_start_token_id=0, eos_token_id=1
+    )
+    tokenizer = t5_tokenizer.load(repository, ids)
     checkpoint, setting = repository.checkpoint(), repository.config.get
     width, heads, dropout = (
         repository["d_model"],
         repository["num_heads"],
         setting("dropout_rate", 0.1),
     )
-    gated, _, activation = setting("feed_forward_proj", "relu").rpartition("-")
-    activation = "gelu_new" if gated and activation == "gelu" else activation
-    scaled = setting("scale_decoder_outputs", setting("tie_word_embeddings", True))
-    tied = "lm_head.weight" not in checkpoint or np.array_equal(
-        checkpoint["lm_head.weight"], checkpoint["shared.weight"]
+    usual = "gated-gelu" if repository["model_type"] == "mt5" else "relu"
+    gated, _, activation = setting("feed_forward_proj", usual).rpartition("-")
+    activation = setting(
+        "dense_act_fn", "gelu_new" if gated and activation == "gelu" else activation
     )
-    ids = (
-        setting("pad_token_id", 0),
-        setting("decoder_start_token_id") or 0,
-        setting("eos_token_id", 1),
+    gated = setting("is_gated_act", gated)
+    scaled, table = _scales_outputs(repository), _input_table(checkpoint)
+    tied = "lm_head.weight" not in checkpoint or np.array_equal(
+        checkpoint["lm_head.weight"], checkpoint[f"{table}.weight"]
     )
     distances = (
         setting("relative_attention_num_buckets", 32),
         setting("relative_attention_max_distance", 128),
     )
     model = Transformer(
-        Tokenizer(repository.base64("spiece.model"), ids),
+        tokenizer,
         repository["vocab_size"],
         width=width,
         num_heads=heads,
@@ -66,9 +58,9 @@ def load(repository: Repository) -> Transformer:
         ),
         tie_output=tied,
         name="t5",
-        **PUBLIC_DECODING,
+        **decoding,
     )
-    checkpoint.fill(model.target_embedding, "shared")
+    checkpoint.fill(model.target_embedding, table)
     if not tied:
         checkpoint.fill(model.embedding, "lm_head")
     for side, stack in (("encoder", model.encoder), ("decoder", model.decoder)):
@@ -78,9 +70,30 @@ def load(repository: Repository) -> Transformer:
         checkpoint.fill(stack.norm, f"{side}.final_layer_norm")
         for index, block in enumerate(stack.blocks):
             _fill_block(checkpoint, block, f"{side}.block.{index}.layer")
-    # Copies of the embedding, and a bias that the first T5 files hold and no T5 reads.
-    checkpoint.finish(model, spare=r"embed_tokens|EncDecAttention\.relative_attention_bias")
+    # A bias that the first T5 files hold and no T5 reads.
+    checkpoint.finish(model, spare=r"EncDecAttention\.relative_attention_bias")
     return model
+
+
+def _scales_outputs(repository: Repository) -> bool:
+    """Whether the logits are divided by the root of the width, which once went with tied tables."""
+    setting, is_t5 = repository.config.get, repository["model_type"] == "t5"
+    # transformers 5 calls every model's tables tied, and never scales an mT5.
+    if not is_t5 and not str(setting("transformers_version")).startswith("4."):
+        return False
+    return bool(setting("scale_decoder_outputs", setting("tie_word_embeddings", is_t5)))
+
+
+def _input_table(checkpoint: Checkpoint) -> str:
+    """Return the name of the embedding of both stacks, which a file holds under any of three."""
+    names = ("shared", "encoder.embed_tokens", "decoder.embed_tokens")
+    first, *copies = [name for name in names if f"{name}.weight" in checkpoint] or names[:1]
+    for copy in copies:
+        if not np.array_equal(checkpoint[f"{copy}.weight"], checkpoint[f"{first}.weight"]):
+            raise InputError(
+                f"'{copy}' and '{first}' differ in {checkpoint.source}, but a T5 has one table for both."
+            )
+    return first
 
 
 def _fill_block(

@@ -45,14 +45,16 @@ def load(checkpoint: Checkpoint, batch_norm_epsilon: float | None = None) -> Fas
             f"N/A {i}" if name == "-" else name for i, name in enumerate(COCO_NAMES.split(","), 1)
         ]
     if batch_norm_epsilon is None:
-        batch_norm_epsilon = _likely_epsilon(checkpoint, is_coco_v1=count == 90 and not v2)
+        batch_norm_epsilon = 1e-5 if v2 else _likely_epsilon(checkpoint)
+    if not 0 <= batch_norm_epsilon < 1:
+        raise InputError(f"Batch norm's epsilon is from 0 to below 1, not {batch_norm_epsilon}.")
 
     anchors = layers.Anchors(
         [[8 * s] for s in (*STRIDES, 64)], strides=(*STRIDES, 64), convention="torchvision"
     )
     model = FasterRCNN(
         names,
-        resnet.load(checkpoint, "backbone.body.", STRIDES, batch_norm_epsilon),
+        resnet.load(checkpoint, "backbone.body.", STRIDES, epsilon=batch_norm_epsilon),
         pyramid=layers.FeaturePyramid(256, extra_levels=1, use_norm=v2, name="pyramid"),
         rpn=layers.RPN(anchors, depth=1 + v2, candidates=1000, proposals=1000, name="rpn"),
         roi_layer=layers.RoIAlign(7, [1 / stride for stride in STRIDES], aligned=False),
@@ -75,18 +77,23 @@ def load(checkpoint: Checkpoint, batch_norm_epsilon: float | None = None) -> Fas
     return model
 
 
-def _likely_epsilon(checkpoint: Checkpoint, is_coco_v1: bool) -> float:
-    """A state dict does not record it: torchvision sets 0 for its v1 COCO weights, else 1e-5."""
-    if "backbone.body.bn1.num_batches_tracked" in checkpoint:  # never frozen, so not from COCO v1
+def _likely_epsilon(checkpoint: Checkpoint) -> float:
+    """A state dict does not record it: torchvision sets 0 with v1's COCO weights, else 1e-5.
+
+    A model that is tuned from those weights keeps the 0, whatever classes it is given.
+    """
+    body = "backbone.body"
+    is_frozen = f"{body}.bn1.num_batches_tracked" not in checkpoint
+    is_resnet50 = [f"{body}.layer3.{n}.conv3.weight" in checkpoint for n in (5, 6)] == [True, False]
+    variances = (v for name, v in checkpoint.tensors.items() if name.endswith("running_var"))
+    if not (is_frozen and is_resnet50 and all(variance.all() for variance in variances)):
         return 1e-5
-    variances = [
-        value for name, value in checkpoint.tensors.items() if name.endswith("running_var")
-    ]
-    epsilon = 0.0 if is_coco_v1 and all(variance.all() for variance in variances) else 1e-5
     say(
-        f"note: taking batch norm's epsilon as {epsilon:g}. If it was another, pass batch_norm_epsilon=."
+        f"note: {checkpoint.source} does not record batch norm's epsilon. Taking 0, as in v1's COCO "
+        "weights and all that is tuned from them. If training began from an ImageNet backbone "
+        "alone, pass batch_norm_epsilon=1e-5 (--batch-norm-epsilon 1e-5)."
     )
-    return epsilon
+    return 0.0
 
 
 def _fill_rpn(checkpoint: Checkpoint, rpn: layers.RPN) -> None:

@@ -1,10 +1,14 @@
+import json
+
 import huggingface_hub
 import keras
 import numpy as np
 import pytest
+import safetensors.numpy
 
 import keras_rcnn_tx as krt
 from keras_rcnn_tx.data.resizing import pad_images
+from keras_rcnn_tx.models.checkpoint import Checkpoint
 from tests.frameworks import array, close, reloaded
 
 
@@ -24,10 +28,23 @@ def test_a_failed_download_says_what_to_do(monkeypatch):
     def offline(*args, **kwargs):
         raise ConnectionError
 
-    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *args: None)
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", offline)
     with pytest.raises(krt.InputError, match=r"Could not download.*timm/resnet18.*weights=None"):
         krt.models.FasterRCNN(["cat"])
+
+
+def test_a_timm_folders_config_gives_the_pixels_mean_and_rules_out_variants(tmp_path, monkeypatch):
+    safetensors.numpy.save_file({}, tmp_path / "model.safetensors")
+    config = {"architecture": "resnet18", "pretrained_cfg": {"mean": [0.2] * 3, "std": [1] * 3}}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    with pytest.raises(krt.InputError, match=r"architecture 'resnet18'.*is 'vgg16'"):
+        krt.models.load_backbone("vgg16", tmp_path)
+    for step in ("fill_conv", "finish"):
+        monkeypatch.setattr(Checkpoint, step, lambda *args, **kwargs: None)
+    backbone = reloaded(krt.models.load_backbone("resnet18", tmp_path, (4,)), tmp_path)
+    close(
+        backbone.get_layer("normalize")(np.full((1, 1, 1, 3), 102.0))[0], np.full((1, 1, 1, 3), 0.2)
+    )
 
 
 def test_a_classifier_is_refused_as_a_backbone():

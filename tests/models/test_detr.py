@@ -49,3 +49,23 @@ def test_it_learns_its_training_images_through_fit(scenes):
 def test_the_recipe_refuses_more_objects_than_queries(scenes):
     with pytest.raises(krt.InputError, match="up to 1 objects"):
         krt.training.train_detector(scenes, model=small_detr(queries=1))
+
+
+def test_fixed_padding_is_the_same_as_an_image_with_a_border_of_the_mean(scenes, tmp_path):
+    plain, image = small_detr(), scenes[0].image[:50, :85].astype("float32")
+    model = small_detr(padded_size=(64, 96), boxes_on_padding=True)
+    model.set_weights(plain.get_weights())
+    bordered = np.full((1, 64, 96, 3), plain.backbone.mean, "float32")
+    bordered[0, :50, :85] = image
+    expected, model = plain(bordered), reloaded(model, tmp_path)
+    for canvas in ((50, 85), (96, 128)):
+        found = model(pad_images([image], canvas))
+        close(found["confidence"], array(expected["confidence"]), 1e-4)
+        close(found["boxes"], array(expected["boxes"]).clip(0, (85, 50, 85, 50)), 1e-2)
+
+
+def test_a_new_image_size_ends_stretching_and_scales_the_padding():
+    model = small_detr(image_size=(64, 64), resizing={"rule": "stretch"}, padded_size=(64, 96))
+    assert model.resize.size((100, 200)) == (64, 64)
+    model.image_size = (96, 128)
+    assert (model.resize.size((100, 200)), model.padded_size) == ((64, 128), (128, 192))

@@ -5,9 +5,12 @@ import pytest
 import torch
 import transformers
 from matplotlib import cbook
-from torchvision.models import detection
+from torchvision.models import detection, resnet50
+from torchvision.ops import FrozenBatchNorm2d
 
 import keras_rcnn_tx as krt
+from keras_rcnn_tx.cli.arguments import parser
+from keras_rcnn_tx.cli.models import open_model
 from keras_rcnn_tx.data.synthetic import draw_scenes
 from tests.frameworks import close
 
@@ -72,6 +75,17 @@ def test_an_imported_faster_rcnn_gives_torchvisions_detections(build, photo, tmp
         assert [int(found.names[i]) for i in order] == expected["labels"].tolist()
         close(found.boxes[order], expected["boxes"], 0.1)
         close(found.scores[order], expected["scores"], 1e-3)
+
+
+def test_a_model_tuned_from_v1s_coco_weights_keeps_their_epsilon(tmp_path, capsys):
+    frozen = resnet50(norm_layer=FrozenBatchNorm2d)
+    theirs = detection.FasterRCNN(detection.backbone_utils._resnet_fpn_extractor(frozen, 3), 3)
+    path = tmp_path / "model.pth"
+    torch.save({"model": theirs.state_dict(), "best": np.float64(0.5), "out": tmp_path}, path)
+    assert krt.pretrained.load(path).backbone.epsilon == 0
+    assert "--batch-norm-epsilon 1e-5" in capsys.readouterr().err
+    args = parser().parse_args(["detect", str(path), "a.jpg", "--batch-norm-epsilon", "1e-5"])
+    assert open_model(args).backbone.epsilon == 1e-5
 
 
 def test_a_pickle_cannot_run_code(tmp_path):

@@ -4,6 +4,7 @@ import functools
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import keras
 
@@ -13,7 +14,8 @@ from keras_rcnn_tx.models.backbones.ecosystem import adopt_backbone
 from keras_rcnn_tx.models.backbones.mobilenet import MobileNetV3
 from keras_rcnn_tx.models.backbones.resnet import ResNet
 from keras_rcnn_tx.models.backbones.vgg import VGG16
-from keras_rcnn_tx.models.checkpoint import Checkpoint, fetch
+from keras_rcnn_tx.models.checkpoint import Checkpoint
+from keras_rcnn_tx.models.hub import ModelFiles
 
 #: For each name, its architecture and its ImageNet weights on the Hugging Face hub.
 BACKBONES: dict[str, tuple[Callable[..., ImageNetBackbone], str]] = {
@@ -31,29 +33,48 @@ def load_backbone(
 ) -> Backbone:
     """Return the backbone of this name with the given `strides`, or a Keras model as a backbone.
 
-    `weights` is "imagenet", a timm checkpoint (hub id, folder or `.safetensors` file), or None for
-    random weights. A model that you pass keeps its own weights; see `adopt_backbone`.
+    `weights` is "imagenet", a timm checkpoint (hub id, `id@revision`, folder or `.safetensors`
+    file), or None for random weights. A model that you pass keeps its own; see `adopt_backbone`.
     """
     if not isinstance(backbone, str):
         return backbone if isinstance(backbone, Backbone) else adopt_backbone(backbone, strides)
     name = {hub_id: name for name, (_, hub_id) in BACKBONES.items()}.get(backbone, backbone)
     if name not in BACKBONES:
         raise InputError(f"There is no backbone '{name}'. Choose from {', '.join(BACKBONES)}.")
-    model = BACKBONES[name][0](strides=strides)
-    if weights is not None:
-        checkpoint = checkpoint_of(name, weights)
-        model.load_checkpoint(checkpoint)
-        checkpoint.finish(model, spare=model.spare_tensors())
+    if weights is None:
+        return BACKBONES[name][0](strides=strides)
+    checkpoint, normalization = _weights_of(name, weights)
+    model = BACKBONES[name][0](strides=strides, **normalization)
+    model.load_checkpoint(checkpoint)
+    checkpoint.finish(model, spare=model.spare_tensors())
     return model
 
 
 def checkpoint_of(backbone: str, weights: str | os.PathLike[str]) -> Checkpoint:
+    return _weights_of(backbone, weights)[0]
+
+
+def _weights_of(
+    backbone: str, weights: str | os.PathLike[str]
+) -> tuple[Checkpoint, dict[str, Any]]:
+    """Return a timm checkpoint, and the mean and deviation of the pixels that it was trained on."""
     source = BACKBONES[backbone][1] if weights == "imagenet" else weights
+    if Path(source).is_file():
+        return Checkpoint.open(Path(source)), {}
     try:
-        path = Path(source) if Path(source).is_file() else fetch(source, "model.safetensors")
+        files = ModelFiles(source)
+        path, config = files.path("model.safetensors"), files.optional_json("config.json")
     except InputError as error:
         raise InputError(
-            f"{error} The folder goes in weights= (--weights). For random weights, which need far "
+            f"{error} A folder goes in weights= (--weights). For random weights, which need far "
             "more data, pass weights=None (--weights random)."
         ) from error
-    return Checkpoint.open(path)
+    # A variant may have the same tensors, and pad or pool in another way.
+    expected = Path(BACKBONES[backbone][1]).stem
+    if (found := config.get("architecture", expected)) != expected:
+        raise InputError(
+            f"{source} has the architecture {found!r}, but the backbone {backbone} is {expected!r}."
+        )
+    trained = config.get("pretrained_cfg", config)
+    keys = [key for key in ("mean", "std") if key in trained]
+    return Checkpoint.open(path), {key: [255 * x for x in trained[key]] for key in keys}

@@ -10,6 +10,7 @@ import keras
 from keras_rcnn_tx.backend import Tensor
 from keras_rcnn_tx.errors import InputError
 from keras_rcnn_tx.layers import ConvBlock, Normalize
+from keras_rcnn_tx.layers.canvas import IMAGENET_MEAN, IMAGENET_STD
 from keras_rcnn_tx.models.checkpoint import Checkpoint
 from keras_rcnn_tx.serialization import Configurable, register
 
@@ -38,7 +39,10 @@ class Backbone(Configurable, keras.Model):
 
 
 class ImageNetBackbone(Backbone):
-    """A classifier's trunk, whose blocks bear the names of timm's modules with `_` for `.`."""
+    """A classifier's trunk, whose blocks bear the names of timm's modules with `_` for `.`.
+
+    It begins by taking (pixels - `mean`) / `std`.
+    """
 
     #: A pattern for the modules that stay frozen in fine-tuning: they see only edges and colour.
     early_blocks: str
@@ -48,13 +52,18 @@ class ImageNetBackbone(Backbone):
         graph: Callable[[Tensor, Tensor, Blocks], dict[int, Tensor]],
         strides: Sequence[int] | None,
         /,
+        *,
+        mean: Sequence[float] = IMAGENET_MEAN,
+        std: Sequence[float] = IMAGENET_STD,
         **kwargs: Any,
     ) -> None:
         images, blocks = keras.Input((None, None, 3), dtype="float32", name="images"), Blocks()
-        pixels, inside = Normalize(name="normalize")(images)
+        pixels, inside = Normalize(tuple(mean), tuple(std), name="normalize")(images)
         maps = graph(pixels, inside, blocks)
         super().__init__(images, maps, strides, **kwargs)
         self._blocks = blocks
+        self.mean = tuple(mean)
+        self.std = tuple(std)
 
     def load_checkpoint(self, checkpoint: Checkpoint, prefix: str = "") -> None:
         """Copy the trunk's tensors, and freeze batch norm and the early blocks for fine-tuning."""

@@ -13,6 +13,8 @@ from keras import ops
 
 from keras_rcnn_tx import layers
 from keras_rcnn_tx.backend import Shape, Tensor
+from keras_rcnn_tx.data.resizing import ProcessorResize, Resize
+from keras_rcnn_tx.layers.fixed_padding import FixedPadding
 from keras_rcnn_tx.layers.initializers import normal
 from keras_rcnn_tx.models.backbones import load_backbone
 from keras_rcnn_tx.models.base import named_layers, seeded
@@ -88,6 +90,10 @@ class DETR(Detector):
     "giou_loss", with functions of `Matches`; `class_loss_weight` multiplies the first.
     For further keywords see `Detector`.
 
+    Three keywords follow the image processor of a model from transformers. `resizing` holds those
+    of `ProcessorResize`. Images are padded with the mean colour to `padded_size`, a height and a
+    width, and with `boxes_on_padding` the boxes are learned as shares of that and not of the image.
+
     >>> model = DETR(["cat"], "resnet18", weights=None, width=16, encoder_layers=1, decoder_layers=1)
     >>> model.queries, model.nms_threshold
     (100, None)
@@ -110,6 +116,9 @@ class DETR(Detector):
         norm_between_blocks: bool = False,
         class_loss_weight: float = 1.0,
         losses: Mapping[str, Callable[[set_loss.Matches], Tensor]] | None = None,
+        resizing: Mapping[str, Any] | None = None,
+        padded_size: Sequence[int] | None = None,
+        boxes_on_padding: bool = False,
         seed: int | None = None,
         **kwargs: Any,
     ) -> None:
@@ -131,8 +140,13 @@ class DETR(Detector):
                 norm_between=norm_between_blocks,
                 name="decoder",
             )
+            padding = None
+            if padded_size:
+                colour = getattr(trunk, "mean", (0, 0, 0))
+                padding = FixedPadding(padded_size, colour, trunk.strides[-1], name="padding")
             parts = (
                 layers.Canvas(1, name="canvas"),
+                padding,
                 trunk,
                 layers.ConvBlock(width, name="projection"),
                 layers.ImageTokens(trunk.strides[-1], name="tokens"),
@@ -140,12 +154,12 @@ class DETR(Detector):
             )
             head = QueryHead(decoder, queries, len(class_names), name="head")
             images = keras.Input((None, None, 3), dtype="float32", name="images")
-            *encoded, size = _encode(images, *parts)
-            boxes, scores = head(*encoded, size)
+            *encoded, size, grown = _encode(images, *parts)
+            boxes, scores = head(*encoded, grown if boxes_on_padding else size)
         kwargs = {"name": "detr", "nms_threshold": None, "max_detections": queries, **kwargs}
         super().__init__(images, (boxes, scores, size), list(losses), class_names, **kwargs)
 
-        self.canvas, self.backbone, self.projection, self.tokens, self.encoder = parts
+        self.canvas, self.padding, self.backbone, self.projection, self.tokens, self.encoder = parts
         self.head = head
         self.width = width
         self.num_heads = num_heads
@@ -157,7 +171,33 @@ class DETR(Detector):
         self.norm_between_blocks = norm_between_blocks
         self.class_loss_weight = class_loss_weight
         self.loss_functions = losses
+        self.resizing = dict(resizing) if resizing else None
+        self.boxes_on_padding = boxes_on_padding
         self.seed = seed
+
+    @property
+    def image_size(self) -> tuple[int, int]:
+        """(short side, long side). New sides keep each image's shape, and any padding follows them."""
+        return self._sides
+
+    @image_size.setter
+    def image_size(self, sides: tuple[int, int]) -> None:
+        if getattr(self, "resizing", None):
+            self.resizing = {**(self.resizing or {}), "rule": "edges"}
+        if padding := getattr(self, "padding", None):
+            zoom = Resize.of(sides).long / self.resize.long
+            padding.size = tuple(round(side * zoom) for side in padding.size)
+            self.forget_compiled_functions()
+        self._sides = sides
+
+    @property
+    def resize(self) -> Resize:
+        plain = super().resize
+        return ProcessorResize(*plain.sides, **self.resizing) if self.resizing else plain
+
+    @property
+    def padded_size(self) -> tuple[int, ...] | None:
+        return self.padding.size if self.padding else None
 
     @property
     def dropout(self) -> float:
@@ -174,8 +214,16 @@ class DETR(Detector):
     def image_losses(
         self, images: Tensor, targets: dict[str, Tensor], training: bool | None
     ) -> dict[str, Tensor]:
-        parts = (self.canvas, self.backbone, self.projection, self.tokens, self.encoder)
-        memory, positions, inside, size = _encode(images, *parts)
+        parts = (
+            self.canvas,
+            self.padding,
+            self.backbone,
+            self.projection,
+            self.tokens,
+            self.encoder,
+        )
+        memory, positions, inside, size, grown = _encode(images, *parts)
+        size = grown if self.boxes_on_padding else size
         logits, boxes = self.head.predictions(memory, positions, inside, self.auxiliary_losses)
         # Each block's answers are matched like those of one more batch of the same images.
         blocks = self.decoder_layers if self.auxiliary_losses else 1
@@ -193,10 +241,10 @@ class DETR(Detector):
         return [(self.head.classifier, np.arange(len(self.class_names))[:, None])]
 
 
-def _encode(
-    images: Tensor, canvas: Any, backbone: Any, projection: Any, tokens: Any, encoder: Any
-) -> Any:
-    """Return the memory [B, S, D], its positions and its mask, and the images' true sizes."""
+def _encode(images: Tensor, *parts: Any) -> Any:
+    """Return the memory [B, S, D], its positions and mask, and the images' true and padded sizes."""
+    canvas, padding, backbone, projection, tokens, encoder = parts
     images, size, _ = canvas(images)
-    sequence, positions, inside = tokens(projection(backbone(images)[-1]), size)
-    return encoder(sequence, mask=inside, positions=positions), positions, inside, size
+    images, grown, covered = padding(images, size) if padding else (images, size, size)
+    sequence, positions, inside = tokens(projection(backbone(images)[-1]), covered)
+    return encoder(sequence, mask=inside, positions=positions), positions, inside, size, grown
