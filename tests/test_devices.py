@@ -56,6 +56,13 @@ def outcome(family):
     model.compile(keras.optimizers.SGD(0.05, global_clipnorm=1.0))
     logs = model.fit(**data, shuffle=False, callbacks=[score], verbose=0).history
     logs |= {f"then_{k}": v for k, v in model.evaluate(**data, return_dict=True, verbose=0).items()}
+    if BACKEND == "jax":
+        three = keras.tree.map_structure(
+            lambda rows: rows[:3], data["x"][0][0] if "y" not in data else x
+        )
+        answers = keras.tree.flatten(model.predict(three, verbose=0))
+        assert {len(answer) for answer in answers} == {3}
+        logs["predicted"] = max(abs(answer).max() for answer in answers)
     moves = [after - start for after, start in zip(model.get_weights(), before, strict=True)]
     return {k: float(np.ravel(v)[0]) for k, v in logs.items()}, np.concatenate(moves, axis=None)
 

@@ -35,7 +35,7 @@ def test_imports_run_one_way(package):
     ] == []
 
 
-def test_frameworks_are_imported_by_the_backend_alone_and_keras_src_nowhere():
+def test_frameworks_are_imported_by_the_backend_alone_and_keras_src_by_one_file():
     def importing(*names):
         return {
             path.name
@@ -46,7 +46,7 @@ def test_frameworks_are_imported_by_the_backend_alone_and_keras_src_nowhere():
 
     allowed = {"torch_file.py", *(path.name for path in (ROOT / "backend").glob("[!_]*.py"))}
     assert importing("jax.", "tensorflow.", "torch.") == allowed
-    assert not importing("keras.src.")
+    assert importing("keras.src.") == {"feeding.py"}
 
 
 def test_no_model_inherits_from_keras_by_two_paths():

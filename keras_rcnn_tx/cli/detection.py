@@ -17,13 +17,14 @@ from keras_rcnn_tx.data import Augmentation, write_detections
 from keras_rcnn_tx.data.folders import find_images
 from keras_rcnn_tx.data.frames import Frames, place_as_json
 from keras_rcnn_tx.data.loading import read_detection
+from keras_rcnn_tx.data.own_pictures import is_own_picture, save_picture
 from keras_rcnn_tx.data.splits import SPELLINGS
 from keras_rcnn_tx.data.writing import check_unused
 from keras_rcnn_tx.errors import InputError, listing
 from keras_rcnn_tx.evaluation.detection import check_scorable
 from keras_rcnn_tx.evaluation.overlap import unseen
 from keras_rcnn_tx.models import Detector
-from keras_rcnn_tx.plots.boxes import draw_detections, picture_paths
+from keras_rcnn_tx.plots.boxes import draw_detections, free_path, picture_paths
 from keras_rcnn_tx.training.detection_plan import default_anchor_coverage
 
 
@@ -44,10 +45,14 @@ def inspect(args: Namespace) -> None:
     }
     if args.plots:
         args.plots.mkdir(parents=True, exist_ok=True)
-        plots.plot_class_counts(data).savefig(args.plots / "class-counts.png")
+        figures = {"class-counts": plots.plot_class_counts(data)}
         if data:
-            plots.plot_box_sizes(data).savefig(args.plots / "box-sizes.png")
-            plots.plot_samples(data).savefig(args.plots / "samples.png")
+            figures |= {
+                "box-sizes": plots.plot_box_sizes(data),
+                "samples": plots.plot_samples(data),
+            }
+        for name, figure in figures.items():
+            save_picture(figure, free_path(args.plots / f"{name}.png"))
     if args.json:
         return print_json(report)
     print(f"{report['images']} images, {report['images_without_objects']} of them without objects")
@@ -98,7 +103,7 @@ def detect(args: Namespace) -> int:
     """Find objects in images."""
     paths, others = find_images(args.images)
     if not any(path.exists() for path in paths):
-        rest = f" Pillow does not read {listing(others)}." if others else ""
+        rest = f" These are not photos that Pillow reads: {listing(others)}." if others else ""
         raise InputError(f"There are no images at {listing(args.images)}.{rest}")
     if not 0 <= args.min_score <= 1:
         raise InputError(f"--min-score must lie in 0..1, not {args.min_score}.")
@@ -131,7 +136,7 @@ def detect(args: Namespace) -> int:
             else:
                 if args.draw:
                     picture = pictures[_frame_path(path, frame)]
-                    draw_detections(canvas, found).save(picture, quality=90)
+                    save_picture(draw_detections(canvas, found), picture)
                 show(place_as_json(path, frame) | found.as_json())
             if not frame:
                 yield found
@@ -145,11 +150,14 @@ def detect(args: Namespace) -> int:
 
 
 def _say_left_out(files: list[Path]) -> None:
-    by_suffix = collections.defaultdict(list)
+    kinds = collections.defaultdict(list)
     for file in files:
-        by_suffix[file.suffix.lower()].append(file)
-    for alike in by_suffix.values():
-        say(f"note: left out, as no image that Pillow reads: {listing(alike)}.")
+        if is_own_picture(file):
+            kinds["pictures that this package drew", ""].append(file)
+        else:
+            kinds["no image that Pillow reads", file.suffix.lower()].append(file)
+    for (reason, _), alike in kinds.items():
+        say(f"note: left out, as {reason}: {listing(alike)}.")
 
 
 def _frame_path(path: Path, frame: int | None) -> Path:

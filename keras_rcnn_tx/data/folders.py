@@ -8,6 +8,7 @@ from pathlib import Path
 from PIL import Image
 
 from keras_rcnn_tx.data.images import SUFFIXES, frames_of
+from keras_rcnn_tx.data.own_pictures import is_own_picture
 
 #: Pillow knows these formats, but cannot decode them by itself.
 ONLY_IDENTIFIED = ("BUFR", "EPS", "GRIB", "HDF5", "MPEG", "WMF")
@@ -48,7 +49,7 @@ def is_image(path: Path) -> bool:
 
     A HEIC or the like is not, if a JPEG or PNG beside it has its name: the labels are that copy's.
     """
-    if (suffix := path.suffix.lower()) not in SUFFIXES:
+    if (suffix := path.suffix.lower()) not in SUFFIXES or is_own_picture(path):
         return False
     if suffix in LABELLING_TOOLS_READ or not path.is_file():
         return True
@@ -64,7 +65,7 @@ def find_images(paths: Iterable[Path]) -> tuple[list[Path], list[Path]]:
             images.append(path)
             continue
         for file in walk(path):
-            (images if _is_readable(file) else others).append(file)
+            (images if _is_readable(file) and not is_own_picture(file) else others).append(file)
     return images, others
 
 

@@ -12,6 +12,7 @@ from keras_rcnn_tx.data.formats import box_list, coco, data_yaml, voc, yolo
 from keras_rcnn_tx.data.formats.record import Annotations, Record
 from keras_rcnn_tx.data.image_index import ImageIndex
 from keras_rcnn_tx.data.matching import Match, match_labels, match_lists
+from keras_rcnn_tx.data.own_pictures import is_own_picture
 from keras_rcnn_tx.data.splits import SPELLINGS, canonical, splits_named_in
 from keras_rcnn_tx.errors import InputError, listing
 
@@ -97,6 +98,8 @@ class Layout:
         for parent in self.root.parents[: 1 + (self.root.name in SPELLINGS)]:
             if not (images or leads_away or parent == parent.parent or any(map(is_image, files))):
                 self.image_root, files = parent, list(walk(parent))
+        if drawn := [file.name for file in files if is_own_picture(file)]:
+            self.problems.append(f"Left out, as pictures that this package drew: {listing(drawn)}.")
         first, last = [self.image_root] if images else [], [self.root, self.image_root]
         self.index = ImageIndex(files, first, last, lambda f: splits_named_in(self._parts(f)))
 

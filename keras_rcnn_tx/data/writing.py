@@ -87,7 +87,7 @@ def _with_plain_classes(results: Results, format: str) -> Results:
 
 def _label_stems(paths: Sequence[Path]) -> dict[Path, str]:
     """Return each image's label file, less its suffix, in folders that mirror the images'."""
-    root = os.path.commonpath([path.parent for path in paths] or ["."])
+    root = os.path.commonpath([path.parent for path in paths] or [Path()])
     alike = collections.Counter(path.with_name(path.stem.lower()) for path in set(paths))
 
     def stem(path: Path) -> Path:

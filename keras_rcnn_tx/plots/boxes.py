@@ -1,7 +1,7 @@
 """Pictures of detections, and where to write them."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from PIL import Image
@@ -9,6 +9,7 @@ from PIL import Image
 from keras_rcnn_tx.data import Detections
 from keras_rcnn_tx.data.drawing import draw_boxes
 from keras_rcnn_tx.data.images import ImageSource
+from keras_rcnn_tx.data.own_pictures import is_own_picture
 
 
 def draw_detections(image: ImageSource, found: Detections) -> Image.Image:
@@ -21,11 +22,13 @@ def picture_paths(images: Sequence[Path], folder: Path) -> dict[Path, Path]:
     folder.mkdir(parents=True, exist_ok=True)
     taken, paths = {str(image.resolve()).lower() for image in images}, {}
     for image in images:
-        # The suffix keeps a picture from replacing a photo of the same name that is already there.
-        stem, suffix = f"{image.stem}.boxes", ".png" if image.suffix.lower() == ".png" else ".jpg"
-        names = (f"{stem}{f'-{n}' * (n > 1)}{suffix}" for n in itertools.count(1))
-        paths[image] = next(
-            folder / n for n in names if str((folder / n).resolve()).lower() not in taken
-        )
+        name = f"{image.stem}.boxes{'.png' if image.suffix.lower() == '.png' else '.jpg'}"
+        paths[image] = free_path(folder / name, lambda p: str(p.resolve()).lower() in taken)
         taken.add(str(paths[image].resolve()).lower())
     return paths
+
+
+def free_path(wanted: Path, is_taken: Callable[[Path], bool] = lambda path: False) -> Path:
+    """Return `wanted`, with a number if a file that this package did not draw is in the way."""
+    paths = (wanted.with_stem(f"{wanted.stem}{f'-{n}' * (n > 1)}") for n in itertools.count(1))
+    return next(p for p in paths if not is_taken(p) and (not p.exists() or is_own_picture(p)))

@@ -10,9 +10,11 @@ from PIL import Image
 
 from keras_rcnn_tx.data import DetectionData, Detections, read_image
 from keras_rcnn_tx.data.drawing import draw_boxes
+from keras_rcnn_tx.data.own_pictures import save_picture
 from keras_rcnn_tx.evaluation.detection import in_the_datas_classes
 from keras_rcnn_tx.evaluation.mistakes import Mistake, find_mistakes
 from keras_rcnn_tx.evaluation.voc_ap import rankings
+from keras_rcnn_tx.plots.boxes import free_path
 from keras_rcnn_tx.plots.data_set import MOST_CLASSES, name_of
 from keras_rcnn_tx.plots.figures import name_ticks, new_figure, panels
 
@@ -35,7 +37,7 @@ def write_report(
     }
     Path(folder).mkdir(parents=True, exist_ok=True)
     for name, figure in figures.items():
-        figure.savefig(Path(folder, f"{name}.png"))
+        save_picture(figure, free_path(Path(folder, f"{name}.png")))
 
 
 def plot_confusion(confusion: np.ndarray, class_names: Sequence[str]) -> Any:

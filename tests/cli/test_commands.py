@@ -7,17 +7,7 @@ import keras
 import pytest
 from PIL import Image
 
-from keras_rcnn_tx.cli import main
 from tests.label_files import write, write_scenes
-
-
-@pytest.fixture
-def command(capsys):
-    def command(*arguments, status=0):
-        assert main([str(argument) for argument in arguments]) == status
-        return capsys.readouterr()
-
-    return command
 
 
 @pytest.fixture

@@ -14,8 +14,8 @@ from PIL import Image
 import keras_rcnn_tx as krt
 from keras_rcnn_tx.cli import main
 from keras_rcnn_tx.data.synthetic import draw_scenes
-from tests.frameworks import close, randomize
-from tests.small_models import small_detr, small_forerunner, small_transformer
+from tests.frameworks import array, close, randomize
+from tests.small_models import near_boxes, small_detr, small_forerunner, small_transformer
 
 pytestmark = pytest.mark.ecosystem
 PROGRAM = """
@@ -46,7 +46,7 @@ def assert_same(model, script, **arguments):
 
 @pytest.fixture(scope="module")
 def photos(tmp_path_factory):
-    """Wide, upright, blank, and a JPEG of 12 megapixels that its EXIF tag turns."""
+    """Wide, upright, blank, dim in 16 bits, and a JPEG of 12 megapixels that its EXIF tag turns."""
     path, tag = tmp_path_factory.mktemp("photos") / "large.jpg", Image.Exif()
     tag[0x0112] = 6
     Image.fromarray(draw_scenes(1, (96, 72))[0].image).resize((3000, 4000)).save(path, exif=tag)
@@ -54,7 +54,9 @@ def photos(tmp_path_factory):
         draw_scenes(1, size, seed)[0].image
         for seed, size in enumerate([(64, 96), (70, 99), (90, 61)])
     ]
-    return [*scenes, np.zeros((50, 80, 3), "uint8"), path]
+    deep = path.with_name("deep.png")
+    Image.fromarray(scenes[0][..., 1].astype("uint16") + 900).save(deep)
+    return [*scenes, np.zeros((50, 80, 3), "uint8"), deep, path]
 
 
 @pytest.mark.parametrize(("name", "script"), [("m.onnx", "m_detect.py"), ("m", "m/detect.py")])
@@ -67,6 +69,59 @@ def test_a_detector_finds_the_same(name, script, detector_file, photos, tmp_path
     assert_same(model, tmp_path / script, images=photos)
     printed = subprocess.check_output([sys.executable, tmp_path / script, photos[-1]])
     assert [(r["width"], r["height"]) for r in json.loads(printed)] == [(4000, 3000)]
+
+
+def graph_at(path):
+    if path.suffix == ".onnx":
+        import onnxruntime
+
+        session = onnxruntime.InferenceSession(path)
+        names = [output.name for output in session.get_outputs()]
+        return lambda inputs: dict(zip(names, session.run(names, inputs), strict=True))
+    import tensorflow as tf
+
+    saved = tf.saved_model.load(path)
+    return lambda inputs: saved.serve(*inputs.values())
+
+
+@pytest.mark.parametrize("name", ["m.onnx", pytest.param("m", marks=pytest.mark.costly)])
+@pytest.mark.parametrize(
+    "kind",
+    ["FasterRCNN", "DETR"]
+    + [pytest.param(k, marks=pytest.mark.costly) for k in ("FastRCNN", "SPPNet", "RCNN")],
+)
+def test_a_graph_equals_its_model_at_odd_sizes_with_few_detections_and_with_none(
+    kind, name, detector_file, tmp_path
+):
+    if kind == "FasterRCNN":
+        model = keras.saving.load_model(detector_file)
+    else:
+        model = small_detr() if kind == "DETR" else small_forerunner(getattr(krt.models, kind))
+        randomize(model.head if kind == "DETR" else model.box_head, scale=0.03)
+    batches = []
+    for size in [(90, 120), (67, 101), (75, 53)]:
+        scenes = near_boxes(draw_scenes(2, size), 4)
+        batches.append({"images": np.array([scene.image for scene in scenes], "float32")})
+        if hasattr(model, "proposer"):
+            batches[-1]["proposals"] = np.array([scene.proposals for scene in scenes], "float32")
+
+    def own(inputs):
+        return model(inputs if len(inputs) > 1 else inputs["images"], training=False)
+
+    model.min_score = 0.0
+    scores = np.sort(array(own(batches[0])["confidence"]), axis=None)
+    for floor, is_empty in ((float(scores[-4:-2].mean()), False), (1.0, True)):
+        model.min_score = floor
+        model.export(tmp_path / name)
+        graph, count = graph_at(tmp_path / name), 0
+        for inputs in batches:
+            theirs, ours = graph(inputs), own(inputs)
+            assert theirs.keys() == ours.keys()
+            for key, value in ours.items():
+                close(theirs[key], array(value), 1e-2 if key == "boxes" else 1e-4)
+            assert np.isfinite(theirs["confidence"]).all()
+            count += int(array(ours["num_detections"]).sum())
+        assert (count == 0) == is_empty
 
 
 def test_tiles_travel_with_the_export(detector_file, photos, tmp_path):
@@ -136,6 +191,23 @@ def test_an_export_replaces_only_an_earlier_one(detector, translator, tmp_path):
             notes.write("x")
     assert (tmp_path / "t/notes.txt").read_text() == "xx"
     assert (tmp_path / "m_detect.py").read_text() == "mine"
+
+
+def test_an_export_spares_other_peoples_graphs_and_refuses_other_formats(detector, tmp_path):
+    import onnx
+    import tensorflow as tf
+
+    graph = onnx.helper.make_graph([], "theirs", [], [])
+    onnx.save(onnx.helper.make_model(graph), tmp_path / "theirs.onnx")
+    tf.saved_model.save(tf.Module(), tmp_path / "theirs")
+    before = {path: path.read_bytes() for path in tmp_path.rglob("*.*") if path.is_file()}
+    for name in ("theirs.onnx", "theirs"):
+        with pytest.raises(krt.InputError, match="no earlier export"):
+            detector.export(tmp_path / name)
+    for name in ("m.tflite", "m.pt", "m.keras"):
+        with pytest.raises(krt.InputError, match="There is no export to"):
+            detector.export(tmp_path / name)
+    assert {p: p.read_bytes() for p in tmp_path.rglob("*.*") if p.is_file()} == before
 
 
 @pytest.mark.costly

@@ -87,3 +87,7 @@ def test_a_keras_hub_classifier_is_a_backbone_with_its_own_scaling(tmp_path):
     assert model.backbone.strides == (8, 16)
     close(model.backbone(image)[-1], array(trunk(converter(image))), 1e-4)
     close(reloaded(model, tmp_path)(image)["boxes"], array(model(image)["boxes"]), 1e-3)
+    with pytest.raises(krt.InputError, match="does not record its input scaling"):
+        krt.models.FasterRCNN(["a"], trunk)
+    told = krt.models.adopt_backbone(trunk, mean=(100, 100, 0), std=(100, 50, 100 / 3))
+    close(told(image)[-1], array(trunk(converter(image))), 1e-4)

@@ -20,7 +20,7 @@ from tests.small_models import small_transformer
     [("ResNet50", "resnet"), ("MobileNetV2", "mobilenet_v2"), ("MobileNetV3Small", "mobilenet_v3")],
 )
 def test_an_application_gives_a_pyramid_with_its_own_scaling(name, module, scenes, tmp_path):
-    trunk = getattr(keras.applications, name)(include_top=False, weights=None)
+    trunk = getattr(keras.applications, name)(include_top=False, weights=None, name="trunk")
     for layer in trunk.layers:
         if isinstance(layer, keras.layers.BatchNormalization):
             layer.momentum = 0.0
@@ -32,6 +32,17 @@ def test_an_application_gives_a_pyramid_with_its_own_scaling(name, module, scene
     assert not any(w.name == "gamma" for w in model.backbone.trainable_weights)
     close(model.backbone(image)[-1], array(trunk(scaled)), 1e-2)
     close(reloaded(model, tmp_path).backbone(image)[0], array(model.backbone(image)[0]))
+
+
+@pytest.mark.costly
+def test_an_application_without_its_preprocessing_asks_for_the_scaling():
+    trunk = keras.applications.MobileNetV3Small(
+        include_top=False, weights=None, include_preprocessing=False
+    )
+    with pytest.raises(krt.InputError, match="adopt_backbone"):
+        krt.models.FasterRCNN(["a"], trunk)
+    backbone = krt.models.adopt_backbone(trunk, mean=(127.5,) * 3, std=(127.5,) * 3)
+    assert (backbone.strides, tuple(backbone.std)) == ((4, 8, 16, 32), (127.5,) * 3)
 
 
 @pytest.mark.costly

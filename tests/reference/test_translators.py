@@ -150,3 +150,11 @@ def test_marian_gives_transformers_ids_logits_and_text(sentences, tmp_path, sepa
     assert not grown.tokenizer.lacking("Ω")
     with pytest.raises(krt.InputError, match="no language tag >>xx<<"):
         ours.translate([">>xx<< Hi."])
+
+
+def test_flan_t5_translates_in_float16_as_in_float32():
+    """Its sums between the blocks pass float16's largest number."""
+    model = krt.pretrained.load("google/flan-t5-small")
+    expected = model.translate(LINES[:2], 1, PREFIX)
+    model.set_precision("mixed_float16")
+    assert model.translate(LINES[:2], 1, PREFIX) == expected

@@ -7,10 +7,13 @@ import pytest
 
 import keras_rcnn_tx as krt
 from keras_rcnn_tx import devices
+from keras_rcnn_tx.backend import framework
 from keras_rcnn_tx.data import DetectionData, Resize, Sample
+from keras_rcnn_tx.data.synthetic import draw_scenes
 from keras_rcnn_tx.training import Budget, Run, detection_plan, save_model, train
+from keras_rcnn_tx.training.detection_plan import choose_image_size
 from keras_rcnn_tx.training.translation_plan import plan_translator
-from tests.frameworks import array
+from tests.frameworks import BACKEND, array
 from tests.small_models import small_transformer
 
 
@@ -185,4 +188,31 @@ def test_an_unused_card_is_reported(tmp_path, monkeypatch):
     tool.chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setattr(krt.backend, "gpu", lambda: None)
+    monkeypatch.setattr(devices, "_cudnn_packages", lambda: ["nvidia-cudnn-cu13"])
     assert "NVIDIA T4 is present" in devices.unused_gpu_notice()
+    monkeypatch.setattr(
+        devices, "_cudnn_packages", lambda: ["nvidia-cudnn-cu12", "nvidia-cudnn-cu13"]
+    )
+    assert "overwritten each other's files" in devices.unused_gpu_notice()
+    monkeypatch.setattr(devices.platform, "system", lambda: "Windows")
+    assert ("WSL2" in devices.unused_gpu_notice()) == (BACKEND != "torch")
+
+
+@pytest.mark.skipif(BACKEND != "torch", reason="Only torch computes on a Mac's GPU.")
+def test_a_macs_gpu_is_named_and_is_not_planned_for_as_a_card(monkeypatch):
+    import torch
+
+    monkeypatch.delenv("KERAS_TORCH_DEVICE", raising=False)
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+    monkeypatch.setattr(torch.mps, "recommended_max_memory", lambda: 11 << 30)
+    monkeypatch.setattr(framework, "find_gpu", framework.find_gpu.__wrapped__)
+    assert devices.describe() == "Apple GPU (MPS)"
+    assert (devices.has_card(), devices.fastest_precision()) == (False, "float32")
+
+
+def test_one_strip_among_photos_does_not_set_their_size():
+    photos = draw_scenes(9, (64, 96))
+    box, label = np.array([[9, 0, 60, 3]], "float32"), np.zeros(1, "int32")
+    strip = krt.data.Sample(np.zeros((3, 20000, 3), "uint8"), (3, 20000), box, label, label > 0)
+    short, long = choose_image_size(photos.subset([*photos, strip]), krt.training.Budget())
+    assert long <= 2 * short

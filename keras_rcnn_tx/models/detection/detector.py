@@ -116,7 +116,7 @@ class Detector(TaskModel):
         self.detection_filter = detection_filter
         self.class_names = list(class_names)
         self.category_ids = None if category_ids is None else list(category_ids)
-        self.image_size = DEFAULT_SIZE if image_size is None else image_size
+        self._image_size = Resize.of(DEFAULT_SIZE if image_size is None else image_size).sides
         self._size_from = "default" if image_size is None else "user"
         self.antialias = antialias
         self.stretch_deep = stretch_deep
@@ -128,7 +128,10 @@ class Detector(TaskModel):
 
     @image_size.setter
     def image_size(self, sides: int | Sequence[int]) -> None:
-        self._image_size, self._size_from = Resize.of(sides).sides, "user"
+        self._choose_size(Resize.of(sides).sides)
+
+    def _choose_size(self, sides: tuple[int, int]) -> None:
+        self._image_size, self._size_from = sides, "user"
 
     def let_size_follow_training(self) -> None:
         self._size_from = "training"

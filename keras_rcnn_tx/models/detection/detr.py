@@ -175,20 +175,20 @@ class DETR(Detector):
         self.boxes_on_padding = boxes_on_padding
         self.seed = seed
 
-    @property
-    def image_size(self) -> tuple[int, int]:
-        """(short side, long side). New sides keep each image's shape, and any padding follows them."""
-        return self._sides
-
-    @image_size.setter
-    def image_size(self, sides: tuple[int, int]) -> None:
-        if getattr(self, "resizing", None):
-            self.resizing = {**(self.resizing or {}), "rule": "edges"}
-        if padding := getattr(self, "padding", None):
-            zoom = Resize.of(sides).long / self.resize.long
-            padding.size = tuple(round(side * zoom) for side in padding.size)
+    def _choose_size(self, sides: tuple[int, int]) -> None:
+        """New sides keep each image's shape, and any padding follows them."""
+        if self.resizing:
+            self.resizing = {**self.resizing, "rule": "edges"}
+        if self.padding:
+            zoom = sides[1] / self.resize.long
+            self.padding.size = tuple(round(side * zoom) for side in self.padding.size)
             self.forget_compiled_functions()
-        self._sides = sides
+        super()._choose_size(sides)
+
+    def let_size_follow_training(self) -> None:
+        # A fixed frame was chosen by whoever tuned the checkpoint, and only they should change it.
+        if not self.padding and (self.resizing or {}).get("rule", "edges") == "edges":
+            super().let_size_follow_training()
 
     @property
     def resize(self) -> Resize:
