@@ -14,4 +14,4 @@ from keras_rcnn_tx import (
 )
 from keras_rcnn_tx.errors import InputError
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
