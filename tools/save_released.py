@@ -12,7 +12,8 @@ from keras_rcnn_tx.data.synthetic import SHAPES, draw_scenes, write_sentences
 
 FOLDER = Path(__file__).parents[1] / "tests/released"
 PROPOSALS = [[0, 0, 20, 20], [10, 4, 30, 22], [18, 2, 38, 16], [2, 8, 16, 23]]
-LINES = ["We have seen two red stars.", "", "They see a star. We see two circles."]
+#: The vocabulary has all their letters, so no word of them is copied.
+LINES = ["We have seen two red stars.", "", "He sees a star. We see two circles."]
 
 
 def detectors():

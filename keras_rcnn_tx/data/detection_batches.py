@@ -170,7 +170,7 @@ class _ImageCache:
         self._bytes = 0
 
     def __reduce__(self) -> Any:
-        return type(self), ()  # A worker process decodes its own.
+        return type(self), (self._stretch_deep,)  # A worker process decodes its own.
 
     def image(self, sample: Sample, scale: float) -> Image.Image:
         """Return the sample's image, shrunk by `scale` if that is below 1."""

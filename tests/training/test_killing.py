@@ -35,8 +35,8 @@ def arm(patch, moment, number=signal.SIGKILL):
         self.next_checkpoint = np.inf if steps[-1] % CHECKPOINT_EVERY else 0
         begin(self, batch)
 
-    def save_half(self, path):
-        save(self, path)
+    def save_half(self, path, *more):
+        save(self, path, *more)
         if moment == f"save at {steps[-1]}":
             os.truncate(path, path.stat().st_size // 2)
             os.kill(os.getpid(), number)
