@@ -171,4 +171,5 @@ def _holds_keys(cells: list[str]) -> bool:
     is_label = all(re.fullmatch(r"[!-~]*\w", cell, re.ASCII) for cell in cells) and (
         3 * len(set(cells)) <= len(cells) or all(re.fullmatch(_LANGUAGE_CODE, c) for c in cells)
     )
-    return is_label or sum(bool(_KEY.fullmatch(cell)) for cell in cells) >= 0.8 * len(cells)
+    # A column of scores may have gaps, such as NaN.
+    return is_label or 2 * sum(bool(_KEY.fullmatch(cell)) for cell in cells) > len(cells)

@@ -31,7 +31,7 @@ class Start:
         self.model = model
         self.score = score
         self.settings = settings
-        self.weights = model.get_weights()
+        self.weights, self.trained_on = model.get_weights(), model.trained_on
         began = now()
         with _having(settings):
             self.value = scores_of(model, score)[score.monitor]
@@ -49,6 +49,7 @@ class Start:
             "the starting model is kept. A lower learning rate or more time may do better."
         )
         self.model.set_weights(self.weights)
+        self.model.trained_on = self.trained_on
         for setting in self.settings:
             setattr(*setting)
 

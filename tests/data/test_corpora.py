@@ -52,6 +52,11 @@ def test_only_the_sentences_of_a_table_are_read(name, header, row, tmp_path):
     assert list(load_parallel(write(tmp_path, {name: header + "\n".join(rows)}) / name)) == SHORT
 
 
+def test_a_column_of_scores_may_have_gaps(tmp_path):
+    rows = [f"{score}\t{a}\t{b}" for score, (a, b) in zip(("NaN", 0.9, 1), SHORT, strict=True)]
+    assert list(load_parallel(write(tmp_path, {"a.tsv": "\n".join(rows)}) / "a.tsv")) == SHORT
+
+
 def test_quotes_around_only_some_rows_are_text(tmp_path):
     path = write(tmp_path, {"a": 'Go.\tGeh.\n"No."\t"Nein."\nSit.\tSitz.'}) / "a"
     assert load_parallel(path)[1] == ('"No."', '"Nein."')
