@@ -180,7 +180,8 @@ def test_another_backend_has_tensorflow_write(detector, detector_file, photos, t
 
 def test_an_export_replaces_only_an_earlier_one(detector, translator, tmp_path):
     (tmp_path / "m_detect.py").write_text("mine")
-    for name in ("m.onnx", ".", "m_detect.py"):
+    (tmp_path / "notes").write_text("mine")
+    for name in ("m.onnx", ".", "notes"):
         with pytest.raises(krt.InputError, match="no earlier export"):
             detector.export(tmp_path / name)
     with pytest.raises(krt.InputError, match="SavedModel"):

@@ -29,7 +29,7 @@ class Definition(NamedTuple):
 def standalone(script: ModuleType, constants: Mapping[str, Any]) -> str:
     """Return the source of `script` with these `constants`, importing nothing from this package."""
     values = {name: _literal(value) for name, value in constants.items()}
-    roots = [(script.__name__, "main")]
+    roots = [(script.__name__, "load"), (script.__name__, "main")]
     roots += [(kind.__module__, kind.__name__) for kind in _kinds(constants)]
     # A method is kept if its name is used, which may bring in further names.
     methods: set[str] = set()
