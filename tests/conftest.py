@@ -33,9 +33,9 @@ def scenes():
 def detector_file(tmp_path_factory):
     """A small Faster R-CNN that has learned the drawn shapes, saved with its optimizer."""
     model = small_detector()
-    model.compile(keras.optimizers.AdamW(keras.optimizers.schedules.CosineDecay(5e-3, 400)))
+    model.compile(keras.optimizers.AdamW(keras.optimizers.schedules.CosineDecay(5e-3, 600)))
     model.fit(
-        model.batches(draw_scenes(400, SCENE), training=True, batch_size=4), epochs=4, verbose=0
+        model.batches(draw_scenes(400, SCENE), training=True, batch_size=4), epochs=6, verbose=0
     )
     path = tmp_path_factory.mktemp("detector") / "shapes.keras"
     model.save(path)
