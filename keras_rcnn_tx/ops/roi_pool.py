@@ -23,6 +23,8 @@ from keras_rcnn_tx.ops.graph import fused_op, op
 TAPS = 4
 # The longest bin, in cells, where a graph is traced without the map's size.
 LONGEST_TRACED_BIN = 2048
+# Boxes of fewer cells a side than this have the same bins on every device.
+EXACT_SPANS = 4096
 # A place past every map.
 NOWHERE = 2**31 - 1
 
@@ -122,8 +124,11 @@ def _window_maxima(maps: list[Tensor], axis: int) -> list[Tensor]:
 def _windows(low: Tensor, high: Tensor, cells: Tensor, bins: int) -> tuple[list[Tensor], Tensor]:
     """Return where in the table each bin's windows lie, and whether it has any cells."""
     span = ops.maximum(high - low + 1, 1.0)
-    # XLA would multiply by a rounded 1 / bins, and an edge that should be whole would cross a cell.
-    step = span / (ops.zeros_like(span) + bins + ops.minimum(span, 0.0))
+    # XLA divides only nearly, on a GPU or by a constant, and an edge that should be whole would
+    # cross a cell. So the quotients are looked up.
+    quotients = ops.convert_to_tensor(np.arange(EXACT_SPANS, dtype="float32") / np.float32(bins))
+    exact = ops.take(quotients, ops.clip(ops.cast(span, "int32"), 0, EXACT_SPANS - 1), axis=0)
+    step = ops.where(span < EXACT_SPANS, exact, span / bins)
     edges = ops.convert_to_tensor(np.arange(bins + 1, dtype="float32")) * step
     first = ops.clip(ops.cast(ops.floor(edges[..., :-1]) + low, "int32"), 0, cells)
     end = ops.clip(ops.cast(ops.ceil(edges[..., 1:]) + low, "int32"), 0, cells)
