@@ -84,8 +84,10 @@ def _in_chunks(
 ) -> _Nearest:
     """Compare a few true boxes at a time, up to the last present one, so that memory is bounded."""
     batch, count = candidates.shape[:2]
-    size = max(MOST_PAIRS // (batch * count), 1) if batch and count else BOXES_A_CHUNK
-    if boxes.shape[1] is not None and boxes.shape[1] <= size:
+    # While Keras works out shapes, a size may be None, or one of JAX's symbols.
+    is_known = all(isinstance(side, int) and side for side in (batch, count))
+    size = max(MOST_PAIRS // (batch * count), 1) if is_known else BOXES_A_CHUNK
+    if isinstance(boxes.shape[1], int) and boxes.shape[1] <= size:
         return compare(boxes, present, ignore)
     total = ops.shape(boxes)[1]
 

@@ -1,7 +1,9 @@
+import keras
 import numpy as np
 import pytest
 
 from keras_rcnn_tx.data.overlap import overlaps
+from keras_rcnn_tx.layers import Matcher
 from keras_rcnn_tx.ops import matching
 from tests.frameworks import array, random_boxes
 
@@ -27,3 +29,10 @@ def test_a_few_boxes_at_a_time_match_as_all_at_once_do(keep_best, monkeypatch):
     more = [np.concatenate([x, x[:, :1] * 0 - 1], axis=1) for x in (boxes, labels, ignore * 1)]
     assert (array(matching.match_boxes(candidates, *more, **settings)) == whole).all()
     assert set(sizes) == {5}
+
+
+def test_a_matcher_stands_in_a_graph_whose_sizes_are_unknown():
+    boxes, labels = keras.Input((None, 4)), keras.Input((None,), dtype="int32")
+    model = keras.Model([boxes, labels], Matcher()(boxes, boxes, labels))
+    given = np.array([[[0, 0, 9, 9], [20, 20, 30, 30]]], "float32"), np.array([[0, -1]], "int32")
+    assert model.predict_on_batch(given).tolist() == [[0, -1]]
