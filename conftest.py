@@ -1,3 +1,3 @@
-"""Chooses a backend before any test or doctest imports Keras."""
+"""Has this package choose a backend when a test or a doctest imports Keras."""
 
 import keras_rcnn_tx  # noqa: F401

@@ -9,7 +9,7 @@ import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from keras_rcnn_tx.errors import InputError
+from keras_rcnn_tx.runtime.errors import InputError
 
 
 @contextlib.contextmanager

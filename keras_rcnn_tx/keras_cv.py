@@ -10,11 +10,10 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_rcnn_tx.backend import to_numpy
 from keras_rcnn_tx.data import Detections
-from keras_rcnn_tx.data.detection_batches import pad_rows
-from keras_rcnn_tx.data.overlap import areas
-from keras_rcnn_tx.errors import import_extra
+from keras_rcnn_tx.runtime.arrays import pad_rows, to_numpy
+from keras_rcnn_tx.runtime.boxes import areas
+from keras_rcnn_tx.runtime.errors import import_extra
 
 keras_cv = import_extra("keras_cv", "keras-cv", "This adapter")
 

@@ -1,13 +1,19 @@
 """Configs for `.keras` files, read from an object's attributes."""
 
-import inspect
 from collections.abc import Mapping
 from typing import Any, Self
 
 import keras
 
-register = keras.saving.register_keras_serializable(package="keras_rcnn_tx")
+from keras_rcnn_tx.runtime.exports import SAVED_KINDS
+from keras_rcnn_tx.runtime.settings import constructor_keywords
 
+register = keras.saving.register_keras_serializable(package="keras_rcnn_tx")
+for kind in SAVED_KINDS:  # The runtime cannot register its own classes, since it knows no Keras.
+    register(kind)
+
+# `weights` names the source of the first weights; the file holds the weights themselves.
+_NOT_ATTRIBUTES = ("weights", "dtype", "name")
 # Keras has its own use for these attributes.
 _HELD_AS = {"losses": "loss_functions"}
 
@@ -21,7 +27,8 @@ class Configurable:
     def get_config(self) -> dict[str, Any]:
         config = {
             name: _serialize(getattr(self, _HELD_AS.get(name, name)))
-            for name in self._saved_arguments()
+            for name in constructor_keywords(type(self))
+            if name not in _NOT_ATTRIBUTES
         }
         if isinstance(self, keras.layers.Layer):
             config.update(name=self.name, trainable=self.trainable, dtype=self.dtype_policy.name)
@@ -30,24 +37,6 @@ class Configurable:
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
         return cls(**{name: _deserialize(value) for name, value in config.items()})
-
-    @classmethod
-    def _saved_arguments(cls) -> list[str]:
-        """Return the constructor's keywords, and its parents' as far as `**kwargs` reaches."""
-        names: list[str] = []
-        for owner in cls.__mro__:
-            if "__init__" not in vars(owner):
-                continue
-            if owner.__module__.startswith("keras."):
-                break
-            _, *parameters = inspect.signature(vars(owner)["__init__"]).parameters.values()
-            names += [
-                p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)
-            ]
-            if not any(p.kind is p.VAR_KEYWORD for p in parameters):
-                break
-        # `weights` names the source of the first weights; the file holds the weights themselves.
-        return [name for name in names if name not in ("weights", "dtype", "name")]
 
 
 def _serialize(value: Any) -> Any:

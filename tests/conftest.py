@@ -13,6 +13,7 @@ from tests.small_models import SCENE, small_detector, small_transformer
 def own_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("KERAS_HOME", str(tmp_path_factory.mktemp("keras")))
+        krt.devices.keep_compiled_programs()
         yield
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 import keras_rcnn_tx as krt
 from keras_rcnn_tx.data.synthetic import SHAPES
-from keras_rcnn_tx.models.base import seeded
+from keras_rcnn_tx.models.parts import seeded
 
 SCENE = (64, 96)
 

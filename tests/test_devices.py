@@ -17,7 +17,7 @@ import keras_rcnn_tx as krt
 from keras_rcnn_tx.cli import main
 from keras_rcnn_tx.data.feed import ArrayBatches, Feed
 from keras_rcnn_tx.data.synthetic import draw_scenes, write_sentences
-from keras_rcnn_tx.models.base import named_layers
+from keras_rcnn_tx.models.parts import named_layers
 from tests.frameworks import BACKEND, close
 from tests.label_files import write
 from tests.small_models import SCENE, small_detector, small_detr, small_transformer

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import keras_rcnn_tx as krt
-from keras_rcnn_tx.models.base import seeded
+from keras_rcnn_tx.models.parts import seeded
 from tests.frameworks import BACKEND, array, close, reloaded
 from tests.small_models import small_detector
 
@@ -102,7 +102,7 @@ def test_proposals_and_features_come_in_the_images_own_pixels(detector, scenes):
     image, boxes = scenes[0].image, scenes[0].boxes
     large = np.asarray(krt.data.read_image(image).resize((288, 192)))
     [proposals] = detector.propose([large])
-    assert krt.data.overlap.overlaps(3 * boxes, proposals).max(axis=1).min() > 0.5
+    assert krt.runtime.boxes.overlaps(3 * boxes, proposals).max(axis=1).min() > 0.5
     small, enlarged = detector.roi_features([image, large], [boxes, 3 * boxes])
     assert small.shape == (len(boxes), 7, 7, 16)
     assert np.corrcoef(small.ravel(), enlarged.ravel())[0, 1] > 0.95

@@ -3,8 +3,10 @@
 import pytest
 from keras import ops
 
+import keras_rcnn_tx as krt
 from keras_rcnn_tx import backend
 from tests.frameworks import BACKEND, array
+from tests.small_models import small_transformer
 
 on_torch = pytest.mark.skipif(BACKEND != "torch", reason="other backends compile the loop")
 
@@ -13,7 +15,9 @@ def after(rounds, step, *state):
     def body(count, *state):
         return count + 1, *step(count, *state)
 
-    _, *state = backend.while_loop(lambda count, *_: count < rounds, body, (ops.array(0), *state))
+    _, *state = backend.while_loop(
+        lambda count, *_: count < rounds, body, (ops.array(0), *state), replay=True
+    )
     return [array(part).tolist() for part in state]
 
 
@@ -56,3 +60,19 @@ def test_it_runs_in_torchs_inference_mode(translator, sentences):
     with torch.inference_mode():
         found = translator.translate(sentences[0][0])
     assert found == translator.translate(sentences[0][0])
+
+
+@on_torch
+def test_a_layer_of_the_users_own_runs_for_every_token():
+    calls = []
+
+    class Counting(krt.layers.FeedForward):
+        def call(self, inputs):
+            calls.append(1)
+            return super().call(inputs)
+
+    model = small_transformer(feed_forward=Counting(8))
+    calls.clear()
+    tokens = model.generate([[5, 6, 2]], max_length=6).shape[1]
+    assert tokens > 2
+    assert len(calls) == 1 + tokens  # the encoder's, and one for each step

@@ -1,52 +1,107 @@
 import ast
 import os
+import re
 import subprocess
 import sys
-from importlib.util import find_spec
+from importlib.util import find_spec, resolve_name
 from pathlib import Path
 
 import keras
 import pytest
 
 import keras_rcnn_tx as krt
+from keras_rcnn_tx.cli import arguments
+from keras_rcnn_tx.models.backbones import BACKBONES
+from keras_rcnn_tx.models.translation import transformer
 from tests.frameworks import BACKEND
 from tools import write_api
 
 ROOT = Path(krt.__file__).parent
-RANKS = ["data", "ops", "layers", "models", "evaluation", "plots", "pretrained", "training", "cli"]
+#: Each part imports only those before it.
+RANKS = [
+    "runtime",
+    "startup",
+    "console",
+    "files",
+    "backend",
+    "devices",
+    "serialization",
+    "ops",
+    "data",
+    "layers",
+    "weights",
+    "models",
+    "evaluation",
+    "plots",
+    "pretrained",
+    "export",
+    "training",
+    "keras_cv",
+    "cli",
+]
 
 
 def imports(path):
+    package = ".".join(path.relative_to(ROOT.parent).parts[:-1])
     for node in ast.walk(ast.parse(path.read_bytes())):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
-            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+            module = resolve_name("." * node.level + (node.module or ""), package)
+            yield from (f"{module}.{alias.name}" for alias in node.names)
 
 
-@pytest.mark.parametrize("package", RANKS)
-def test_imports_run_one_way(package):
-    above = tuple(f"keras_rcnn_tx.{name}" for name in RANKS[RANKS.index(package) + 1 :])
-    assert [
-        name
-        for path in (ROOT / package).rglob("*.py")
-        for name in imports(path)
-        if name.startswith(above)
-    ] == []
+def sources():
+    paths = (path.relative_to(ROOT) for path in ROOT.rglob("*.py"))
+    return {path.as_posix(): list(imports(ROOT / path)) for path in paths}
 
 
-def test_frameworks_are_imported_by_the_backend_alone_and_keras_src_by_one_file():
-    def importing(*names):
-        return {
-            path.name
-            for path in ROOT.rglob("*.py")
-            for name in imports(path)
-            if f"{name}.".startswith(names)
-        }
+def test_imports_run_one_way():
+    def rank(part):
+        return RANKS.index(part.removesuffix(".py"))
 
-    allowed = {"torch_file.py", *(path.name for path in (ROOT / "backend").glob("[!_]*.py"))}
-    assert importing("jax.", "tensorflow.", "torch.") == allowed
-    assert importing("keras.src.") == {"feeding.py"}
+    upward = {
+        (path, name)
+        for path, names in sources().items()
+        for name in names
+        if not path.startswith("__") and name.startswith("keras_rcnn_tx.") and "__" not in name
+        if rank(name.split(".")[1]) > rank(path.split("/")[0])
+    }
+    assert upward == {("models/base.py", "keras_rcnn_tx.export.export")}  # for `model.export`
+
+
+def test_frameworks_are_imported_by_the_backend_and_by_the_files_that_are_theirs():
+    importing = {
+        path
+        for path, names in sources().items()
+        if any(name.split(".")[0] in ("jax", "tensorflow", "torch") for name in names)
+    }
+    elsewhere = {path for path in importing if not path.startswith("backend/")}
+    assert elsewhere == {"weights/torch_file.py", "export/saved_model.py"}
+
+
+def test_private_apis_are_used_in_one_file():
+    private = re.compile(
+        r"keras\.src|__internal__|tf2xla|\._(flatten_layers|get_variable|backend_|trainable_|optimizers)"
+    )
+    assert [p.name for p in ROOT.rglob("*.py") if private.search(p.read_text("utf-8"))] == [
+        "private.py"
+    ]
+
+
+def test_layers_models_and_commands_never_ask_for_the_backends_name():
+    asking = re.compile(r"backend\.NAME|import .*\bNAME\b|backend\.backend\(")
+    paths = [p for part in ("ops", "layers", "models", "cli") for p in (ROOT / part).rglob("*.py")]
+    assert [path for path in paths if asking.search(path.read_text("utf-8"))] == []
+
+
+def test_the_commands_offer_what_the_package_has():
+    recipes = krt.training.recipes
+    assert tuple(BACKBONES) == arguments.BACKBONES
+    assert tuple(recipes.DETECTORS) == arguments.DETECTORS
+    assert recipes.DETECTOR_PRESETS == arguments.DETECTOR_PRESETS
+    assert tuple(recipes.TRANSLATORS) == arguments.TRANSLATORS
+    assert tuple(transformer.PRESETS) == arguments.TRANSLATOR_PRESETS
 
 
 def test_no_model_inherits_from_keras_by_two_paths():

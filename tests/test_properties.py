@@ -12,7 +12,7 @@ from PIL import Image
 
 import keras_rcnn_tx as krt
 from keras_rcnn_tx.data import Augmentation, Detections
-from keras_rcnn_tx.data.overlap import overlaps
+from keras_rcnn_tx.runtime.boxes import overlaps
 from tests.frameworks import array, close
 from tests.protected_lines import assert_spans_are_kept, protected_lines
 

@@ -45,7 +45,7 @@ def add_shapes(image, count, sides, rng):
         while True:
             corner = rng.integers(0, np.subtract(image.size, side))
             box = np.append(corner, corner + side)
-            if not krt.data.overlap.shared_areas(box[None], boxes).any():
+            if not krt.runtime.boxes.shared_areas(box[None], boxes).any():
                 break
         mask = Image.new("L", (4 * side, 4 * side))
         ImageDraw.Draw(mask).polygon((4 * side * np.ravel([*SHAPES.values()][label])).tolist(), 255)

@@ -7,8 +7,8 @@ import keras
 import numpy as np
 
 import keras_rcnn_tx as krt
-from keras_rcnn_tx.backend import to_numpy
 from keras_rcnn_tx.data.synthetic import SHAPES, draw_scenes, write_sentences
+from keras_rcnn_tx.runtime.arrays import to_numpy
 
 FOLDER = Path(__file__).parents[1] / "tests/released"
 PROPOSALS = [[0, 0, 20, 20], [10, 4, 30, 22], [18, 2, 38, 16], [2, 8, 16, 23]]

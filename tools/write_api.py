@@ -17,7 +17,10 @@ MODULES = (
     "pretrained",
     "plots",
     "devices",
+    "runtime",
 )
+#: These have no entry of their own, so their methods are listed with the class that uses them.
+MIXINS = ("Fitting", "Saving", "Instances")
 #: Keras calls these, and users do not.
 HOOKS = re.compile(
     r"_|build$|compute_(mask|output|metrics)|(get|from)_.*(config|result)|on_|.*_step$|compile_"
@@ -45,7 +48,8 @@ def text(item):
 def entry(name, item):
     is_plain = inspect.isfunction(item) or issubclass(item, tuple)
     yield f"### {name}\n\n`{heading(name, item if is_plain else item.__init__)}`\n\n{text(item)}\n"
-    for method in vars(item) if inspect.isclass(item) else ():
+    owners = [item, *(base for base in getattr(item, "__bases__", ()) if base.__name__ in MIXINS)]
+    for method in (name for owner in owners if inspect.isclass(owner) for name in vars(owner)):
         member = getattr(item, method, None)
         if inspect.isroutine(member) and member.__doc__ and not HOOKS.match(method):
             yield f"- `{heading(method, member)}`: {' '.join(member.__doc__.split())}"
@@ -56,9 +60,14 @@ def page():
     lines = ["# API reference\n\nWritten from the docstrings by `python -m tools.write_api`.\n"]
     for module in (getattr(krt, name) for name in MODULES):
         lines.append(f"## {module.__name__.replace('keras_rcnn_tx', 'krt')}\n\n{module.__doc__}\n")
-        for name, item in sorted(vars(module).items()):
+        for name, item in inspect.getmembers(module):
             ours = getattr(item, "__module__", "").startswith("keras_rcnn_tx")
-            if ours and (inspect.isclass(item) or inspect.isfunction(item)) and name[0] != "_":
+            if (
+                ours
+                and (inspect.isclass(item) or inspect.isfunction(item))
+                and name[0] != "_"
+                and name != "on_first_use"
+            ):
                 lines += entry(name, item)
     return re.sub(r"\n{3,}", "\n\n", "\n".join(lines))
 

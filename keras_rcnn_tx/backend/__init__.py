@@ -1,6 +1,14 @@
 """Everything that is particular to one framework."""
 
-from keras_rcnn_tx.backend.compiling import fuse, fused_updates, inference_function, while_loop
+from keras_rcnn_tx.backend.compiling import (
+    XLA_REFUSED,
+    CompiledFunctions,
+    check_jit_compile,
+    fuse,
+    fused_updates,
+    while_loop,
+)
+from keras_rcnn_tx.backend.convolution import convolve
 from keras_rcnn_tx.backend.feeding import prepared_stream
 from keras_rcnn_tx.backend.framework import (
     COMPILES,
@@ -9,14 +17,13 @@ from keras_rcnn_tx.backend.framework import (
     Tensor,
     gpu,
     is_out_of_memory,
-    to_numpy,
 )
 from keras_rcnn_tx.backend.kernels import (
     attention_is_fused,
+    branching_is_cheap,
+    materialized,
     portable_weighted_rows,
     project,
-    skipping_pays,
-    stored,
     take_rows,
     top_k_of_many,
     weighted_rows,
@@ -24,6 +31,7 @@ from keras_rcnn_tx.backend.kernels import (
     write_step,
 )
 from keras_rcnn_tx.backend.replicas import (
+    accumulates_on_several,
     batch_multiple,
     data_parallel,
     gathered,

@@ -10,9 +10,11 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_rcnn_tx.backend.framework import NAME, Tensor, to_numpy
+from keras_rcnn_tx.backend.framework import NAME, Tensor
+from keras_rcnn_tx.backend.private import is_inside_xla
 from keras_rcnn_tx.backend.replicas import replicas, summed
-from keras_rcnn_tx.startup import keras_home
+from keras_rcnn_tx.runtime.arrays import to_numpy
+from keras_rcnn_tx.runtime.machine import keras_home
 
 if NAME == "jax":
     import jax
@@ -26,6 +28,8 @@ elif NAME == "torch":
 
 #: On while a graph is traced for export, whose runtime may have no XLA.
 EXPORTING = contextvars.ContextVar("exporting", default=False)
+#: On in the steps of a model that was compiled with `jit_compile=False`.
+XLA_REFUSED = contextvars.ContextVar("xla_refused", default=False)
 
 
 def has_islands() -> bool:
@@ -34,8 +38,8 @@ def has_islands() -> bool:
     In a graph that XLA compiles whole, a compiled function with a gradient would make its inputs
     constants, and so every batch would compile the graph again.
     """
-    is_whole = NAME != "tensorflow" or tf.__internal__.get_enclosing_xla_context() is not None
-    return not (is_whole or EXPORTING.get())
+    is_whole = NAME != "tensorflow" or is_inside_xla()
+    return not (is_whole or EXPORTING.get() or XLA_REFUSED.get())
 
 
 def fuse(function: Callable[..., Any], static: Sequence[str] = ()) -> Callable[..., Any]:
@@ -52,16 +56,32 @@ def fuse(function: Callable[..., Any], static: Sequence[str] = ()) -> Callable[.
     return function
 
 
-def while_loop(condition: Callable[..., Tensor], body: Callable[..., Any], state: Any) -> Any:
-    """`ops.while_loop` without gradients, for a long `body` that makes the same calls each round."""
-    return ops.while_loop(condition, replayed(body) if NAME == "torch" else body, state)
+def while_loop(
+    condition: Callable[..., Tensor], body: Callable[..., Any], state: Any, replay: bool
+) -> Any:
+    """`ops.while_loop` without gradients. `replay` vouches that `body` makes the same calls each round."""
+    return ops.while_loop(condition, replayed(body) if replay and NAME == "torch" else body, state)
+
+
+def check_jit_compile(jit_compile: Any) -> None:
+    if NAME == "torch" and jit_compile is True:
+        raise ValueError(
+            "jit_compile=True is not supported on torch: torch.compile would recompile these "
+            "models for every shape and loop count. Leave it at 'auto'."
+        )
 
 
 @contextlib.contextmanager
 def fused_updates(optimizer: keras.optimizers.Optimizer) -> Iterator[None]:
-    """Make the optimizer's update an XLA island: one pass over each weight in place of a dozen."""
+    """On TensorFlow, clip over all replicas, or else make the update an island where XLA is allowed.
+
+    That is one pass over each weight in place of a dozen.
+    """
     # Replicas are threads, and the first of them has done it for all.
-    if NAME != "tensorflow" or tf.executing_eagerly() or "apply" in vars(optimizer):
+    is_traced = NAME == "tensorflow" and not tf.executing_eagerly()
+    if not (is_traced and (has_islands() or tf.distribute.has_strategy())) or "apply" in vars(
+        optimizer
+    ):
         yield
         return
     plain = optimizer.apply
@@ -117,7 +137,10 @@ def inference_function(
 
 
 def keep_compiled_programs() -> None:
-    """Have JAX keep what it compiles in Keras's folder, unless it has been told of another."""
+    """Have JAX keep what it compiles in Keras's folder, unless it has been told of another.
+
+    It acts on the whole process, and spares the next one its compilations.
+    """
     folder = keras_home() / "compiled"
     if (
         NAME == "jax"
@@ -129,4 +152,13 @@ def keep_compiled_programs() -> None:
         jax.config.update("jax_compilation_cache_max_size", 1 << 30)
 
 
-keep_compiled_programs()
+class CompiledFunctions:
+    """A model's inference functions, held where Keras neither tracks, saves nor copies them."""
+
+    def __init__(self) -> None:
+        self._by_key: dict[Any, Callable[..., Any]] = {}
+
+    def get(self, model: keras.Model, key: Any, function: Callable[..., Any], xla: bool) -> Any:
+        if key not in self._by_key:
+            self._by_key[key] = inference_function(model, function, xla)
+        return self._by_key[key]

@@ -1,19 +1,15 @@
-"""A stream of batches on its way into Keras: each is prepared on the host, and shapes may change.
+"""A stream of batches on its way into Keras: each is prepared on the host, and shapes may change."""
 
-Keras's own adapters still do the reading, with their shuffling, workers and epochs. They are not in
-its public API, but nothing else there sees the batches of every kind of data set.
-"""
-
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
 import numpy as np
-from keras.src.trainers.data_adapters import get_data_adapter
-from keras.src.trainers.data_adapters.generator_data_adapter import GeneratorDataAdapter
 
 from keras_rcnn_tx.backend.framework import NAME
-from keras_rcnn_tx.errors import InputError
+from keras_rcnn_tx.backend.private import batch_reader, mapped_reader
+from keras_rcnn_tx.runtime.errors import InputError
 
 if NAME == "tensorflow":
     import tensorflow as tf
@@ -31,41 +27,30 @@ def prepared_stream(batches: Any, first: Prepare, each: Prepare, shuffle: bool =
     if isinstance(batches, Iterator):
         batches = (tuple(batch) if isinstance(batch, list) else batch for batch in batches)
     is_indexed = isinstance(batches, keras.utils.PyDataset)
-    source = get_data_adapter(batches, shuffle=shuffle and is_indexed and bool(batches.num_batches))
+    source = batch_reader(batches, shuffle=shuffle and is_indexed and bool(batches.num_batches))
     if NAME == "tensorflow" and isinstance(batches, tf.data.Dataset):
         dataset = _watched(batches, each)
         first(next(source.get_numpy_iterator()))
         return _without_booleans(dataset)
     example = first(batches[0] if is_indexed else next(iter(source.get_numpy_iterator())))
-    return _Prepared(source, each, example, getattr(batches, "uniform", False))
+    uniform = getattr(batches, "uniform", False)
+    return mapped_reader(source, each, functools.partial(_as_dataset, example, uniform))
 
 
-class _Prepared(GeneratorDataAdapter):
-    def __init__(self, source: Any, prepare: Prepare, example: Any, uniform: bool) -> None:
-        self.generator = lambda: map(prepare, source.get_numpy_iterator())
-        self.on_epoch_begin, self.on_epoch_end = source.on_epoch_begin, source.on_epoch_end
-        self.source = source
-        self.example = example
-        self.uniform = uniform
+def _as_dataset(example: Any, uniform: bool, generator: Callable[[], Any]) -> Any:
+    """Keras would fix every size that the first two batches share."""
 
-    @property
-    def num_batches(self) -> int | None:
-        return self.source.num_batches
+    def spec(array: np.ndarray) -> Any:
+        if uniform:
+            return tf.TensorSpec(array.shape, array.dtype)
+        last = array.shape[-1] if array.ndim > 2 else None  # colours, or a box's coordinates
+        return tf.TensorSpec([*[None] * (array.ndim - 1), last], array.dtype)
 
-    def get_tf_dataset(self) -> Any:
-        """Keras would fix every size that the first two batches share."""
-
-        def spec(array: np.ndarray) -> Any:
-            if self.uniform:
-                return tf.TensorSpec(array.shape, array.dtype)
-            last = array.shape[-1] if array.ndim > 2 else None  # colours, or a box's coordinates
-            return tf.TensorSpec([*[None] * (array.ndim - 1), last], array.dtype)
-
-        signature = keras.tree.map_structure(spec, self.example)
-        dataset = tf.data.Dataset.from_generator(self.generator, output_signature=signature)
-        options = tf.data.Options()
-        options.autotune.enabled = False  # Its thread can hold up the exit by a minute.
-        return _without_booleans(dataset).prefetch(2).with_options(options)
+    signature = keras.tree.map_structure(spec, example)
+    dataset = tf.data.Dataset.from_generator(generator, output_signature=signature)
+    options = tf.data.Options()
+    options.autotune.enabled = False  # Its thread can hold up the exit by a minute.
+    return _without_booleans(dataset).prefetch(2).with_options(options)
 
 
 def _watched(dataset: Any, look: Prepare) -> Any:

@@ -6,7 +6,6 @@ import re
 from typing import Any, NamedTuple
 
 import keras
-import numpy as np
 
 type Tensor = Any
 type Shape = Any
@@ -80,8 +79,3 @@ def is_out_of_memory(error: BaseException) -> bool:
         return True
     # Cleaning up after it may fail in turn.
     return error.__context__ is not None and is_out_of_memory(error.__context__)
-
-
-def to_numpy(tensor: Tensor) -> np.ndarray:
-    """Return a tensor of any framework, or a nested list, as an array."""
-    return np.asarray(tensor.detach().cpu() if hasattr(tensor, "detach") else tensor)

@@ -8,12 +8,12 @@ from keras import ops
 
 from keras_rcnn_tx.backend.compiling import EXPORTING, has_islands
 from keras_rcnn_tx.backend.framework import NAME, Tensor, gpu
+from keras_rcnn_tx.backend.private import is_inside_xla, xla_barrier
 
 if NAME == "jax":
     import jax
 elif NAME == "tensorflow":
     import tensorflow as tf
-    from tensorflow.compiler.tf2xla.python import xla
 elif NAME == "torch":
     import torch
 
@@ -43,7 +43,7 @@ def attention_is_fused() -> bool:
     return NAME == "torch" and (gpu() is not None or not torch.is_grad_enabled())
 
 
-def skipping_pays(training: bool | None) -> bool:
+def branching_is_cheap(training: bool | None) -> bool:
     """Return whether a branch costs less than a pass over a map.
 
     XLA fuses the pass, a GPU would wait for the host, and TensorFlow's branches train slowly.
@@ -108,10 +108,10 @@ def with_gradient(function: Callable[..., Tensor], gradient: Callable[..., Tenso
     return apply
 
 
-def stored(tensors: list[Tensor]) -> list[Tensor]:
+def materialized(tensors: list[Tensor]) -> list[Tensor]:
     """Have XLA write `tensors` out, where it would compute them again inside each reader."""
     if NAME == "tensorflow":
-        return tensors if tf.executing_eagerly() else list(xla.optimization_barrier(*tensors))
+        return xla_barrier(tensors) if is_inside_xla() else tensors
     return jax.lax.optimization_barrier(tensors)
 
 

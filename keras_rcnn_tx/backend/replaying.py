@@ -3,6 +3,9 @@
 A loop that XLA can compile makes the same calls in every round. So the first round's calls to torch
 are noted, and later rounds make those alone. `torch.compile` would need a C++ compiler, and many
 seconds for each shape.
+
+A random draw or a change to Python's own state would happen once only, so code that might do either
+is never replayed.
 """
 
 from collections.abc import Callable

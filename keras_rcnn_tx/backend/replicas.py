@@ -87,3 +87,8 @@ def loss_share(count: Tensor) -> Tensor:
 def gradient_share() -> float:
     """Return the part of an update that each replica hands to an optimizer, which adds them up."""
     return 1 / replicas() if NAME == "tensorflow" else 1.0
+
+
+def accumulates_on_several() -> bool:
+    """Return whether Keras can accumulate gradients on several devices."""
+    return NAME != "tensorflow"

@@ -3,12 +3,14 @@
 import io
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 
-from keras_rcnn_tx import devices
+from PIL import Image
+
 from keras_rcnn_tx.cli.arguments import parser
 from keras_rcnn_tx.console import say
-from keras_rcnn_tx.errors import InputError
+from keras_rcnn_tx.runtime.errors import InputError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -16,8 +18,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")  # whatever the locale
     if argv is None:  # The process is this command's own.
-        devices.reuse_freed_memory()
-    arguments = parser(from_process_start=argv is None).parse_args(argv)
+        # Pillow warns from half its limit on, which survey cameras pass.
+        warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+    arguments = parser(owns_process=argv is None).parse_args(argv)
     try:
         return arguments.run(arguments) or 0
     except BrokenPipeError:  # The reader, such as `head`, has had enough.

@@ -7,24 +7,29 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from keras_rcnn_tx import __version__, startup, training
-from keras_rcnn_tx.cli import demo, detection, translation
+from keras_rcnn_tx import __version__, startup
+from keras_rcnn_tx.cli import demo, detection, framework, translation
 from keras_rcnn_tx.cli.models import load_model, open_model
-from keras_rcnn_tx.data.writing import FORMATS
-from keras_rcnn_tx.models import Detector, exporting
-from keras_rcnn_tx.models.backbones import BACKBONES
-from keras_rcnn_tx.models.translation import transformer
+from keras_rcnn_tx.data.detection.results import FORMATS
 
+# The modules that define these import Keras, which takes seconds. A test keeps the lists alike.
 PRECISIONS = ("float32", "mixed_bfloat16", "mixed_float16")
+BACKBONES = ("resnet18", "resnet50", "vgg16", "mobilenetv3")
+DETECTORS = ("faster-rcnn", "fast-rcnn", "sppnet", "rcnn", "detr")
+DETECTOR_PRESETS = ("small", "large", "paper", "voc07-vgg16", "coco-r50-fpn")
+TRANSLATORS = ("transformer", "lstm")
+TRANSLATOR_PRESETS = ("tiny", "small", "base", "big")
 
 
-def parser(from_process_start: bool = True) -> argparse.ArgumentParser:
+def parser(owns_process: bool = True) -> argparse.ArgumentParser:
     """Return the parser. Each command's function is the `run` of its arguments."""
     root = argparse.ArgumentParser(
         "keras-rcnn-tx", description="Detection and translation with Keras."
     )
     root.add_argument("--version", action="version", version=__version__)
-    root.set_defaults(started=startup.STARTED if from_process_start else time.monotonic())
+    root.set_defaults(
+        started=startup.STARTED if owns_process else time.monotonic(), owns_process=owns_process
+    )
     commands = root.add_subparsers(required=True, metavar="COMMAND")
 
     def command(name: str, run: Callable[..., Any]) -> Callable[..., Any]:
@@ -44,13 +49,13 @@ def parser(from_process_start: bool = True) -> argparse.ArgumentParser:
     add = command("train-detector", detection.train)
     add("data", metavar="DATA", help="a data set's folder or annotation file")
     _data_options(add, "default: train, or all that is neither val nor test")
-    _training_options(add, training.detection.PRESETS)
+    _training_options(add, DETECTOR_PRESETS)
     add("--val", metavar="SPLIT_OR_DATA", help="default: the val split, or a tenth held out")
     add("--batch-size", type=_positive(int), metavar="IMAGES")
-    add("--model", choices=training.detection.FAMILIES, dest="family")
+    add("--model", choices=DETECTORS, dest="family")
     add("--alternating", action="store_true", help="train a Faster R-CNN in the paper's four steps")
     add("--tile", action=argparse.BooleanOptionalAction, help="default: if the objects need it")
-    add("--backbone", choices=list(BACKBONES))
+    add("--backbone", choices=BACKBONES)
     add("--weights", help="the backbone's: imagenet (default), random, or a timm checkpoint")
     add("--image-size", type=_positive(int), nargs="+", metavar="PIXELS", help="SHORT [LONG]")
     add("--flip", choices=["horizontal", "vertical", "both"], help="if a mirror changes no class")
@@ -70,10 +75,10 @@ def parser(from_process_start: bool = True) -> argparse.ArgumentParser:
     add("source", metavar="SOURCE", help="one sentence a line, or a table of pairs")
     add("target", metavar="TARGET", nargs="?", help="their translations, line by line")
     _corpus_options(add)
-    _training_options(add, tuple(transformer.PRESETS))
+    _training_options(add, TRANSLATOR_PRESETS)
     add("--val", nargs="+", metavar="FILE", help="default: up to 500 sentences held out")
     add("--batch-size", "--batch-tokens", type=_positive(int), metavar="TOKENS")
-    add("--model", choices=training.translation.FAMILIES, dest="family")
+    add("--model", choices=TRANSLATORS, dest="family")
     add("--prefix", metavar="TEXT", help="put before each source; saved with the model")
     add("--vocab-size", type=_positive(int), metavar="N")
 
@@ -107,7 +112,10 @@ def parser(from_process_start: bool = True) -> argparse.ArgumentParser:
 
 def _export(args: argparse.Namespace) -> None:
     """Write a model as ONNX or a SavedModel, with a script that runs it without this package."""
-    exporting.check_destination(args.out)
+    framework.start(args)
+    from keras_rcnn_tx.export import check_destination
+
+    check_destination(args.out)
     model, given = load_model(args.model, args), {"beam_size": args.beam, "prefix": args.prefix}
     model.export(args.out, **{name: value for name, value in given.items() if value is not None})
 
@@ -115,7 +123,7 @@ def _export(args: argparse.Namespace) -> None:
 def _evaluate(args: argparse.Namespace) -> None:
     """Score a detector by average precision, or a translator by BLEU and chrF."""
     model = open_model(args)
-    (detection if isinstance(model, Detector) else translation).evaluate(args, model)
+    (detection if model.task == "detect" else translation).evaluate(args, model)
 
 
 def _corpus_options(add: Callable[..., Any]) -> None:
@@ -125,7 +133,12 @@ def _corpus_options(add: Callable[..., Any]) -> None:
 
 
 def _search_options(add: Callable[..., Any]) -> None:
-    add("--beam", type=_positive(int), metavar="N", help="default: 4; 1 is greedy")
+    add(
+        "--beam",
+        type=_positive(int),
+        metavar="N",
+        help="default: 4, or an export's own; 1 is greedy",
+    )
     add("--prefix", metavar="TEXT", help="put before each sentence, as T5 needs")
 
 
@@ -143,7 +156,11 @@ def _json_option(add: Callable[..., Any]) -> None:
 
 
 def _model_argument(add: Callable[..., Any]) -> None:
-    add("model", metavar="MODEL", help="a .keras file, a hub id, a folder or a torchvision .pth")
+    add(
+        "model",
+        metavar="MODEL",
+        help="a .keras file, an export, a hub id, a folder or a torchvision .pth",
+    )
     _source_options(add)
 
 

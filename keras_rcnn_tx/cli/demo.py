@@ -3,15 +3,15 @@
 from argparse import Namespace
 from pathlib import Path
 
-import keras
-
-from keras_rcnn_tx import evaluation, models, plots, training
+import keras_rcnn_tx as krt
+from keras_rcnn_tx import evaluation, plots
+from keras_rcnn_tx.cli import framework
 from keras_rcnn_tx.data import Tokenizer, synthetic
-from keras_rcnn_tx.models.base import seeded
 
 
 def run(args: Namespace) -> None:
     """Train a small detector and a small translator on made-up data."""
+    framework.start(args)
     _detect_shapes(args.out)
     _translate_sentences(args.out)
     print(f"The models and their pictures are in {args.out}.")
@@ -19,20 +19,20 @@ def run(args: Namespace) -> None:
 
 def _detect_shapes(folder: Path) -> None:
     size, path = (96, 128), folder / "shapes.keras"
-    with seeded(0):
-        backbone = models.ResNet(10, strides=(8, 16), width=16)
-    training.train_detector(
+    with krt.models.parts.seeded(0):
+        backbone = krt.models.ResNet(10, strides=(8, 16), width=16)
+    krt.training.train_detector(
         synthetic.draw_scenes(1000, size, seed=0),
         synthetic.draw_scenes(30, size, seed=1),
         path,
-        training.Budget(minutes=1.1),
+        krt.training.Budget(minutes=1.1),
         preset="small",
         backbone=backbone,
         image_size=size,
         batch_size=4,
         learning_rate=2e-3,
     )
-    detector = keras.saving.load_model(path)
+    detector = krt.pretrained.load(path)
     scenes = synthetic.draw_scenes(50, size, seed=2)
     scores = evaluation.evaluate_detector(detector, scenes)
     print(
@@ -48,7 +48,7 @@ def _detect_shapes(folder: Path) -> None:
 def _translate_sentences(folder: Path) -> None:
     pairs, path = synthetic.write_sentences(10_000), folder / "sentences.keras"
     tests, pairs = pairs[:100], pairs[100:]
-    model = models.Transformer(
+    model = krt.models.Transformer(
         Tokenizer.train(pairs, 400),
         width=64,
         ff_width=128,
@@ -57,11 +57,11 @@ def _translate_sentences(folder: Path) -> None:
         dropout=0,
         seed=0,
     )
-    budget = training.Budget(minutes=0.6)
-    training.train_translator(
+    budget = krt.training.Budget(minutes=0.6)
+    krt.training.train_translator(
         pairs[100:], pairs[:100], path, budget, model=model, batch_tokens=1000, learning_rate=5e-3
     )
-    translator = keras.saving.load_model(path)
+    translator = krt.pretrained.load(path)
     translations = translator.translate(tests.sources, beam_size=1)
     scores = evaluation.score_translations(translations, tests.targets)
     print(f"Translator {path}, on {len(tests)} new sentences: BLEU {scores['bleu']:.1f}")

@@ -9,23 +9,23 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from keras_rcnn_tx import evaluation, plots, training
+import keras_rcnn_tx as krt
+from keras_rcnn_tx import evaluation, plots
 from keras_rcnn_tx.cli.models import model_to_train, on_all_devices, open_model
 from keras_rcnn_tx.cli.output import json_list, print_json, print_table
 from keras_rcnn_tx.console import printable, say, say_problems, tracked
 from keras_rcnn_tx.data import Augmentation, write_detections
-from keras_rcnn_tx.data.folders import find_images
-from keras_rcnn_tx.data.frames import Frames, place_as_json
-from keras_rcnn_tx.data.loading import read_detection
-from keras_rcnn_tx.data.own_pictures import is_own_picture, save_picture
-from keras_rcnn_tx.data.splits import SPELLINGS
-from keras_rcnn_tx.data.writing import check_unused
-from keras_rcnn_tx.errors import InputError, listing
+from keras_rcnn_tx.data.detection.folders import find_images
+from keras_rcnn_tx.data.detection.loading import read_detection
+from keras_rcnn_tx.data.detection.own_pictures import is_own_picture, save_picture
+from keras_rcnn_tx.data.detection.results import check_unused
+from keras_rcnn_tx.data.detection.sizing import default_anchor_coverage
+from keras_rcnn_tx.data.detection.splits import SPELLINGS
 from keras_rcnn_tx.evaluation.detection import check_scorable
-from keras_rcnn_tx.evaluation.overlap import unseen
-from keras_rcnn_tx.models import Detector
+from keras_rcnn_tx.evaluation.unseen import unseen
 from keras_rcnn_tx.plots.boxes import draw_detections, free_path, picture_paths
-from keras_rcnn_tx.training.detection_plan import default_anchor_coverage
+from keras_rcnn_tx.runtime.errors import InputError, listing
+from keras_rcnn_tx.runtime.images.frames import Frames, place_as_json
 
 
 def inspect(args: Namespace) -> None:
@@ -69,8 +69,10 @@ def inspect(args: Namespace) -> None:
 @on_all_devices
 def train(args: Namespace) -> None:
     """Train a detector on labelled images."""
-    budget = training.Budget(args.minutes, args.epochs, args.steps, args.started)
-    data, validation = training.load_training_splits(args.data, args.split, args.images, args.exif)
+    budget = krt.training.Budget(args.minutes, args.epochs, args.steps, args.started)
+    data, validation = krt.training.load_training_splits(
+        args.data, args.split, args.images, args.exif
+    )
     if args.val:
         is_split = args.val.lower() in SPELLINGS or not Path(args.val).exists()
         source, split = (args.data, args.val) if is_split else (args.val, None)
@@ -78,12 +80,12 @@ def train(args: Namespace) -> None:
     flips: dict[str, Any] = {
         f"flip_{way}": args.flip in (way, "both") for way in ("horizontal", "vertical")
     }
-    training.train_detector(
+    krt.training.train_detector(
         data,
         validation,
         args.out,
         budget,
-        model=model_to_train(args, Detector, "faster-rcnn"),
+        model=model_to_train(args, "detect", "faster-rcnn"),
         alternating=args.alternating,
         preset=args.preset,
         backbone=args.backbone,
@@ -115,7 +117,7 @@ def detect(args: Namespace) -> int:
     ids_from = (
         read_detection(args.ids, images=os.path.commonpath(_folders(paths))) if args.ids else None
     )
-    model, failures = open_model(args, Detector), []
+    model, failures = open_model(args, "detect"), []
     _say_left_out(others)
     frames = Frames(paths, model.stretch_deep)
     names = [_frame_path(*place) for place in frames.places]
@@ -179,7 +181,7 @@ def _print_detections(result: dict[str, Any]) -> None:
         )
 
 
-def evaluate(args: Namespace, model: Detector) -> None:
+def evaluate(args: Namespace, model: Any) -> None:
     if args.reference:
         raise InputError(
             f"{args.model} is a detector, which is scored on one data set, without a REFERENCE."

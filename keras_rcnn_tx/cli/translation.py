@@ -6,24 +6,25 @@ import sys
 from argparse import Namespace
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
-from keras_rcnn_tx import evaluation, training
+import keras_rcnn_tx as krt
+from keras_rcnn_tx import evaluation
 from keras_rcnn_tx.cli.models import model_to_train, on_all_devices, open_model
 from keras_rcnn_tx.cli.output import print_json
 from keras_rcnn_tx.console import tracked
 from keras_rcnn_tx.data import ParallelText, load_parallel
-from keras_rcnn_tx.data.fingerprints import of_sentences
-from keras_rcnn_tx.data.parallel_text import read_pairs
-from keras_rcnn_tx.data.text import ArrivingLines, read_lines
-from keras_rcnn_tx.errors import InputError
-from keras_rcnn_tx.evaluation.overlap import unseen
-from keras_rcnn_tx.models import Translator
+from keras_rcnn_tx.data.text.corpus import read_pairs
+from keras_rcnn_tx.evaluation.unseen import unseen
+from keras_rcnn_tx.runtime.errors import InputError
+from keras_rcnn_tx.runtime.fingerprints import of_sentences
+from keras_rcnn_tx.runtime.text.lines import ArrivingLines, read_lines
 
 
 @on_all_devices
 def train(args: Namespace) -> None:
     """Train a translator on pairs of sentences."""
-    budget = training.Budget(args.minutes, args.epochs, args.steps, args.started)
+    budget = krt.training.Budget(args.minutes, args.epochs, args.steps, args.started)
 
     def corpus(source: str, target: str | None = None, *more: str) -> ParallelText:
         if more:
@@ -31,12 +32,12 @@ def train(args: Namespace) -> None:
         pairs = load_parallel(source, target, args.columns)
         return pairs.swapped() if args.swap else pairs
 
-    training.train_translator(
+    krt.training.train_translator(
         corpus(args.source, args.target),
         corpus(*args.val) if args.val else None,
         args.out,
         budget,
-        model=model_to_train(args, Translator, "transformer"),
+        model=model_to_train(args, "translate", "transformer"),
         prefix=args.prefix,
         preset=args.preset,
         vocab_size=args.vocab_size,
@@ -51,7 +52,7 @@ def train(args: Namespace) -> None:
 
 def translate(args: Namespace) -> None:
     """Translate each line of a file, or of standard input."""
-    model = open_model(args, Translator)
+    model = open_model(args, "translate")
     given = {
         name: getattr(args, name)
         for name in ("n_best", "temperature", "top_k", "seed", "length_penalty")
@@ -74,7 +75,7 @@ def translate(args: Namespace) -> None:
             )
 
 
-def evaluate(args: Namespace, model: Translator) -> None:
+def evaluate(args: Namespace, model: Any) -> None:
     pairs = [
         pair[::-1] if args.swap else pair
         for pair in read_pairs(args.data, args.reference, args.columns)

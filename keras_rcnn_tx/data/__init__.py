@@ -1,19 +1,36 @@
 """From files to batches."""
 
+from typing import TYPE_CHECKING
+
 from keras_rcnn_tx.data import synthetic
-from keras_rcnn_tx.data.augmentation import Augmentation
-from keras_rcnn_tx.data.crop_batches import CropBatches
-from keras_rcnn_tx.data.detection_batches import DetectionBatches
-from keras_rcnn_tx.data.detection_data import DetectionData, Sample
-from keras_rcnn_tx.data.detections import Detections
-from keras_rcnn_tx.data.frames import Frames
-from keras_rcnn_tx.data.images import read_image
-from keras_rcnn_tx.data.loading import load_detection
-from keras_rcnn_tx.data.packed_batches import PackedBatches
-from keras_rcnn_tx.data.parallel_text import ParallelText, load_parallel
-from keras_rcnn_tx.data.resizing import Resize
-from keras_rcnn_tx.data.selective_search import SelectiveSearch
-from keras_rcnn_tx.data.tiling import Tiling
-from keras_rcnn_tx.data.tokenizer import Tokenizer
-from keras_rcnn_tx.data.translation_batches import TranslationBatches
-from keras_rcnn_tx.data.writing import write_detections
+from keras_rcnn_tx.data.detection.augmentation import Augmentation
+from keras_rcnn_tx.data.detection.dataset import DetectionData
+from keras_rcnn_tx.data.detection.loading import load_detection
+from keras_rcnn_tx.data.detection.results import write_detections
+from keras_rcnn_tx.data.text.corpus import load_parallel
+from keras_rcnn_tx.runtime.images.frames import Frames
+from keras_rcnn_tx.runtime.images.reading import read_image
+from keras_rcnn_tx.runtime.images.resizing import Resize
+from keras_rcnn_tx.runtime.instances import Detections, Sample
+from keras_rcnn_tx.runtime.selective_search import SelectiveSearch
+from keras_rcnn_tx.runtime.text.pairs import ParallelText
+from keras_rcnn_tx.runtime.text.tokenizer import Tokenizer
+from keras_rcnn_tx.runtime.tiling import Tiling
+from keras_rcnn_tx.startup import on_first_use
+
+if TYPE_CHECKING:
+    from keras_rcnn_tx.data.detection.batches import DetectionBatches
+    from keras_rcnn_tx.data.detection.crops import CropBatches
+    from keras_rcnn_tx.data.text.batches import TranslationBatches
+    from keras_rcnn_tx.data.text.packing import PackedBatches
+
+# These need Keras.
+__getattr__, __dir__ = on_first_use(
+    __name__,
+    {
+        "CropBatches": "detection.crops",
+        "DetectionBatches": "detection.batches",
+        "PackedBatches": "text.packing",
+        "TranslationBatches": "text.batches",
+    },
+)

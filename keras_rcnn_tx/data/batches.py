@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import keras
 import numpy as np
 
-from keras_rcnn_tx.errors import InputError
+from keras_rcnn_tx.runtime.errors import InputError
 
 
 class Group(NamedTuple):

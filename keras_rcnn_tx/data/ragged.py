@@ -1,12 +1,13 @@
 """Lists of unequal lengths, as padded arrays."""
 
+import operator
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
-from keras_rcnn_tx.backend import to_numpy
-from keras_rcnn_tx.errors import InputError
+from keras_rcnn_tx.runtime.arrays import to_numpy
+from keras_rcnn_tx.runtime.errors import InputError, listing
 
 
 def as_arrays(value: Any, filler: Callable[[str | None], int], key: str | None = None) -> Any:
@@ -45,3 +46,13 @@ def is_list(value: Any) -> bool:
     return isinstance(value, list | tuple) or (
         isinstance(value, np.ndarray) and value.dtype == object
     )
+
+
+def detection_arrays(inputs: Any, targets: Any) -> tuple[Any, Any]:
+    inputs = as_arrays(inputs, lambda key: 0 if key == "proposals" else -1)
+    if not isinstance(targets, Mapping):
+        return inputs, targets
+    lists = {key: rows for key, rows in targets.items() if is_list(rows)}
+    if len({tuple(map(operator.length_hint, rows)) for rows in lists.values()}) > 1:
+        raise InputError(f"Each image needs equally many of {listing(list(lists))}.")
+    return inputs, as_arrays(targets, lambda key: -1 if key == "labels" else 0)

@@ -6,8 +6,9 @@ import random
 import numpy as np
 from PIL import Image, ImageDraw
 
-from keras_rcnn_tx.data.detection_data import DetectionData, Sample
-from keras_rcnn_tx.data.parallel_text import ParallelText
+from keras_rcnn_tx.data.detection.dataset import DetectionData
+from keras_rcnn_tx.runtime.instances import Sample
+from keras_rcnn_tx.runtime.text.pairs import ParallelText
 
 SHAPES = ["circle", "square", "triangle"]
 

@@ -6,8 +6,8 @@ import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 
-from keras_rcnn_tx.data.text import read_lines
-from keras_rcnn_tx.errors import InputError
+from keras_rcnn_tx.runtime.errors import InputError
+from keras_rcnn_tx.runtime.text.lines import read_lines
 
 SEPARATORS = ",;\t|"
 #: A spreadsheet takes a cell that begins so for a formula, unless an apostrophe comes first.

@@ -9,10 +9,10 @@ import keras
 from keras_rcnn_tx import backend
 from keras_rcnn_tx.console import say_problems
 from keras_rcnn_tx.data import DetectionBatches, DetectionData, Detections
-from keras_rcnn_tx.errors import InputError
 from keras_rcnn_tx.evaluation import translation
 from keras_rcnn_tx.evaluation.detection import check_scorable, evaluate_detector, score_detections
 from keras_rcnn_tx.models import Detector
+from keras_rcnn_tx.runtime.errors import InputError
 
 
 class ScoreCallback(keras.callbacks.Callback):
@@ -119,8 +119,8 @@ class TranslationScore(ScoreCallback):
         return {"val_bleu": scores["bleu"], "val_chrf": scores["chrf"]}
 
 
-def _shared_out(answer: Callable[[Any], list[Any]], items: Sequence[Any]) -> list[Any]:
+def _shared_out(work_out: Callable[[Any], list[Any]], items: Sequence[Any]) -> list[Any]:
     """Return the answers for `items`, of which each training process works out its own part."""
     rank, count = backend.process()
     part = items[rank * len(items) // count : (rank + 1) * len(items) // count]
-    return [found for answers in backend.gathered(answer(part)) for found in answers]
+    return [found for answers in backend.gathered(work_out(part)) for found in answers]

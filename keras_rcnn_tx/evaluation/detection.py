@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from keras_rcnn_tx.data import DetectionBatches, DetectionData, Detections, Sample
-from keras_rcnn_tx.errors import InputError, listing
+from keras_rcnn_tx.data import DetectionData, Detections, Sample
+from keras_rcnn_tx.data.ragged import detection_arrays
 from keras_rcnn_tx.evaluation.coco_ap import coco_curves
-from keras_rcnn_tx.evaluation.overlap import unseen
+from keras_rcnn_tx.evaluation.unseen import unseen
 from keras_rcnn_tx.evaluation.voc_ap import rankings
-from keras_rcnn_tx.models import Detector
-from keras_rcnn_tx.models.detection.image_size import true_sizes
+from keras_rcnn_tx.runtime.arrays import true_sizes
+from keras_rcnn_tx.runtime.errors import InputError, listing
 
 
 def evaluate_detector(
-    model: Detector,
+    model: Any,
     data: DetectionData | Iterable[Any],
     min_score: float = 0.5,
     progress: Callable[[Iterable[Any]], Iterable[Any]] = iter,
@@ -25,8 +25,8 @@ def evaluate_detector(
 
     `data` may also be batches of `(images, targets)`, which are read once, in whatever order.
     """
-    if isinstance(data, DetectionBatches):
-        data = data.data
+    if isinstance(source := getattr(data, "data", None), DetectionData):  # a model's `batches`
+        data = source
     if isinstance(data, DetectionData):
         check_scorable(data, model.class_names)
         unseen(model, data.fingerprints, "images", leave_out=False)
@@ -34,7 +34,7 @@ def evaluate_detector(
         return score_detections(found, data, min_score)
     found, truth = [], []
     for batch in progress(data):
-        samples = list(_unbatched(*model.as_batch(*batch[:2])))
+        samples = list(_unbatched(*detection_arrays(*batch[:2])))
         found += model.detect(samples, min_score=0)
         truth += [replace(sample, image=np.empty(0)) for sample in samples]
     return score_detections(found, DetectionData(truth, list(model.class_names)), min_score)

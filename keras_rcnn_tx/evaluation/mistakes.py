@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from keras_rcnn_tx.data import DetectionData, Detections, Sample
-from keras_rcnn_tx.data.overlap import areas, overlaps, shared_areas
 from keras_rcnn_tx.evaluation.detection import in_the_datas_classes
+from keras_rcnn_tx.runtime.boxes import areas, mostly_inside, overlaps
 
 
 class Mistake(NamedTuple):
@@ -43,9 +43,7 @@ def find_mistakes(
             if partner[row] < 0 and not taken[column]:
                 partner[row], taken[column] = column, True
         said = np.append(seen.labels, nothing)[partner]
-        ignored = (
-            shared_areas(seen.boxes, sample.boxes[sample.ignore]) > areas(seen.boxes)[:, None] / 2
-        )
+        ignored = mostly_inside(seen.boxes, sample.boxes[sample.ignore])
         alarms = ~taken & ~ignored.any(axis=1)
         np.add.at(mistakes.confusion, (objects.labels, said), 1)
         np.add.at(mistakes.confusion, (nothing, seen.labels[alarms]), 1)

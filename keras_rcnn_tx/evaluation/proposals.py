@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from keras_rcnn_tx.data import DetectionData
-from keras_rcnn_tx.data.overlap import overlaps
+from keras_rcnn_tx.runtime.boxes import overlaps
 
 COUNTS = (10, 30, 100, 300, 1000, 2000)
 

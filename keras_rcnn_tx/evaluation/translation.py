@@ -4,11 +4,10 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from keras_rcnn_tx.data.fingerprints import of_sentences
-from keras_rcnn_tx.data.text import nfc
-from keras_rcnn_tx.errors import InputError
-from keras_rcnn_tx.evaluation.overlap import unseen
-from keras_rcnn_tx.models import Translator
+from keras_rcnn_tx.evaluation.unseen import unseen
+from keras_rcnn_tx.runtime.errors import InputError
+from keras_rcnn_tx.runtime.fingerprints import of_sentences
+from keras_rcnn_tx.runtime.text.lines import nfc
 
 # sacreBLEU's tokenizer for each script that does not set its words apart as English does, and the
 # share of a text's letters that shows it. Japanese is mostly Han, so its kana are looked for first.
@@ -97,7 +96,7 @@ def score_translations(
 
 
 def evaluate_translator(
-    model: Translator,
+    model: Any,
     sources: Iterable[Any],
     references: Sequence[Any] | None = None,
     tokenizer: str | None = None,

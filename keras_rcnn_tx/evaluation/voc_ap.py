@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from keras_rcnn_tx.data import Detections, Sample
-from keras_rcnn_tx.data.overlap import areas, overlaps, shared_areas
+from keras_rcnn_tx.runtime.boxes import mostly_inside, overlaps
 
 
 class Ranking(NamedTuple):
@@ -66,8 +66,6 @@ def _judge(found: Detections, truth: Sample) -> tuple[np.ndarray, np.ndarray, np
     hits = np.zeros(len(labels), bool)
     claims = np.flatnonzero(close)
     hits[claims[np.unique(nearest[claims], return_index=True)[1]]] = True
-    in_crowd = (
-        alike & crowd & (shared_areas(boxes, truth.boxes) >= areas(boxes)[:, None] / 2)
-    ).any(1)
+    in_crowd = (alike & crowd & mostly_inside(boxes, truth.boxes)).any(1)
     counted = ~(close & truth.ignore[nearest]) & (hits | ~in_crowd)
     return labels[counted], scores[counted], hits[counted]

@@ -7,7 +7,8 @@ import numpy as np
 from keras import ops
 
 from keras_rcnn_tx.backend import Tensor
-from keras_rcnn_tx.ops.anchors import anchor_grid, cell_anchors
+from keras_rcnn_tx.ops.anchors import anchor_grid
+from keras_rcnn_tx.runtime.boxes import cell_anchors, spanning_sizes
 from keras_rcnn_tx.serialization import Float32Layer, register
 
 
@@ -55,9 +56,7 @@ class Anchors(Float32Layer):
         ratios: Sequence[float] = (0.5, 1, 2),
     ) -> Anchors:
         """Return anchors from `smallest` to `largest` pixels, at most about 1.6 times apart."""
-        per_level = int(np.ceil((np.log(largest / smallest) / np.log(1.6) + 1) / len(strides)))
-        sizes = np.geomspace(smallest, largest, per_level * len(strides)).round().astype(int)
-        return cls(sizes.reshape(len(strides), per_level).tolist(), ratios, strides)
+        return cls(spanning_sizes(smallest, largest, len(strides)), ratios, strides)
 
     @property
     def per_cell(self) -> int:

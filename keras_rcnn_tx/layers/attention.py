@@ -6,7 +6,7 @@ Shapes: B sequences, T queries, S keys, H heads of width d, a cache of L places.
 import contextlib
 import contextvars
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import keras
@@ -102,45 +102,57 @@ class MultiHeadAttention(Layer):
         `place`.
         """
         queries = self._split(self.to_query(query))
-        if cache is None or cache_index is not None:
+        if cache is not None and cache_index is None:
+            keys, values = cache
+        else:
             keys, values = self.keys_and_values(value, key)
             if token_positions is not None:
                 queries, keys = (self.place(heads, token_positions) for heads in (queries, keys))
-        else:
-            keys, values = cache
-        masks = []
+        padding = (value_mask, key_mask)
         if cache is not None and cache_index is not None:
-            end = cache_index + ops.shape(keys)[-2]
-            keys = write_step(cache[0], cache_index, keys)
-            values = write_step(cache[1], cache_index, values)
-            masks.append(ops.arange(ops.shape(keys)[-2], dtype="int32")[None] < end)
-        else:
-            masks += [m[..., None, None, :] for m in (value_mask, key_mask) if m is not None]
-        if attention_mask is not None:
-            has_no_heads = len(attention_mask.shape) == len(query.shape)
-            masks.append(attention_mask[..., None, :, :] if has_no_heads else attention_mask)
-        if use_causal_mask:
-            offset = 0 if cache_index is None else cache_index
-            masks.append(causal_mask(ops.shape(query)[-2], ops.shape(keys)[-2], offset))
-        mask = functools.reduce(ops.logical_and, masks) if masks else None
+            keys, values, is_written = _written(cache, cache_index, keys, values)
+            padding = (is_written, None)
+        mask = _mask(queries, keys, padding, attention_mask, use_causal_mask, cache_index)
 
+        heads, weights = self._attend(
+            queries, keys, values, mask, bias, return_attention_scores, training
+        )
+        results = [self._join(heads, mask)]
+        if return_attention_scores:
+            results.append(weights)
+        if cache is not None:
+            results.append((keys, values))
+        return tuple(results) if len(results) > 1 else results[0]
+
+    def _attend(
+        self,
+        queries: Tensor,
+        keys: Tensor,
+        values: Tensor,
+        mask: Tensor,
+        bias: Tensor,
+        show: bool,
+        training: bool | None,
+    ) -> tuple[Tensor, Tensor]:
+        """Return softmax(Q Kᵀ / √d) V [B, H, T, d], and the weights if anyone needs to see them."""
         recordings = [calls for layer, calls in _RECORDING.get() if layer is self]
-        if return_attention_scores or (training and self.dropout) or recordings:
-            weights = attention_weights(queries, keys, mask, bias, self.scale)
-            for calls in recordings:
-                calls.append(weights)
-            heads = ops.matmul(self.drop(weights, training=training), values)
-        else:
-            heads = scaled_dot_product_attention(queries, keys, values, mask, bias, self.scale)
-        joined = (*ops.shape(query)[:-1], self.num_heads * self.head_dim)
-        outputs = self.to_output(ops.reshape(ops.swapaxes(heads, -3, -2), joined))
-        if mask is not None and self.use_bias:
-            any_head = ops.any(mask, axis=-3) if len(mask.shape) > 2 else mask
-            outputs = outputs * sees_a_key(any_head, outputs.dtype)
+        if not (show or recordings or (training and self.dropout)):
+            return scaled_dot_product_attention(queries, keys, values, mask, bias, self.scale), None
+        weights = attention_weights(queries, keys, mask, bias, self.scale)
+        for calls in recordings:
+            calls.append(weights)
+        return ops.matmul(self.drop(weights, training=training), values), weights
 
-        extras = [weights] if return_attention_scores else []
-        extras += [(keys, values)] if cache is not None else []
-        return (outputs, *extras) if extras else outputs
+    def _join(self, heads: Tensor, mask: Tensor | None) -> Tensor:
+        """Return Concat(heads) Wᴼ [B, T, width]."""
+        heads = ops.swapaxes(heads, -3, -2)
+        outputs = self.to_output(
+            ops.reshape(heads, (*ops.shape(heads)[:-2], self.num_heads * self.head_dim))
+        )
+        if mask is None or not self.use_bias:
+            return outputs
+        any_head = ops.any(mask, axis=-3) if len(mask.shape) > 2 else mask
+        return outputs * sees_a_key(any_head, outputs.dtype)
 
     def place(self, heads: Tensor, positions: Tensor) -> Tensor:
         """Return queries or keys [B, H, T, d] as they are. Override it to encode their positions."""
@@ -179,3 +191,31 @@ class MultiHeadAttention(Layer):
         if cache:
             extras.append(tuple(keras.KerasTensor(part.shape, part.dtype) for part in cache))
         return (outputs, *extras) if extras else outputs
+
+
+def _written(cache: Cache, index: Tensor, keys: Tensor, values: Tensor) -> tuple[Tensor, ...]:
+    """Return the cache with `keys` and `values` at `index`, and which places [1, L] are in use."""
+    in_use = ops.arange(ops.shape(cache[0])[-2], dtype="int32")[None] < index + ops.shape(keys)[-2]
+    return write_step(cache[0], index, keys), write_step(cache[1], index, values), in_use
+
+
+def _mask(
+    queries: Tensor,
+    keys: Tensor,
+    padding: Sequence[Tensor],
+    given: Tensor,
+    causal: bool,
+    offset: Tensor,
+) -> Tensor | None:
+    """Return where each query may look, in a shape that broadcasts to [B, H, T, S]."""
+    masks = [mask[..., None, None, :] for mask in padding if mask is not None]
+    if given is not None:
+        has_no_heads = len(given.shape) == len(queries.shape) - 1
+        masks.append(given[..., None, :, :] if has_no_heads else given)
+    if causal:
+        masks.append(
+            causal_mask(
+                ops.shape(queries)[-2], ops.shape(keys)[-2], 0 if offset is None else offset
+            )
+        )
+    return functools.reduce(ops.logical_and, masks) if masks else None

@@ -8,9 +8,8 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_rcnn_tx.backend import NAME, Shape, Tensor
+from keras_rcnn_tx.backend import Shape, Tensor, convolve
 from keras_rcnn_tx.layers.initializers import normal
-from keras_rcnn_tx.ops import winograd
 from keras_rcnn_tx.ops.anchors import subsample, zero_outside
 from keras_rcnn_tx.serialization import Layer, register
 
@@ -100,11 +99,7 @@ class ConvBlock(Layer):
         if self.depthwise:
             kernel = ops.transpose(kernel, (0, 1, 3, 2))
             return ops.depthwise_conv(inputs, kernel, strides, padding, "channels_last")
-        if strides == 1 and winograd.pays(inputs, kernel):
-            return winograd.convolve(inputs, kernel)
-        if self.kernel_size == 1 and NAME == "jax":  # XLA multiplies faster than it convolves.
-            return inputs @ kernel[0, 0]
-        return ops.conv(inputs, kernel, strides, padding, "channels_last")
+        return convolve(inputs, kernel, strides, padding)
 
     def compute_output_shape(self, inputs_shape: Shape) -> Shape:
         batch, *sides, _ = inputs_shape

@@ -14,7 +14,7 @@ from keras_rcnn_tx.ops.detections import select_detections
 from keras_rcnn_tx.serialization import Float32Layer, register
 
 #: Stands in for `min_score` in one thread's call, so that the layer itself need not change.
-FLOOR = contextvars.ContextVar[float]("floor")
+FLOOR = contextvars.ContextVar[Tensor]("floor")
 
 
 @register

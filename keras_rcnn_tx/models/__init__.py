@@ -1,6 +1,6 @@
 """Functional models with their losses built in."""
 
-from keras_rcnn_tx.data.translating import Hypothesis
+from keras_rcnn_tx.layers.stages import RegionStage, Samples, TargetAssigner
 from keras_rcnn_tx.models.backbones import (
     VGG16,
     KerasBackbone,
@@ -14,13 +14,12 @@ from keras_rcnn_tx.models.detection.detector import Detector
 from keras_rcnn_tx.models.detection.detr import DETR
 from keras_rcnn_tx.models.detection.fast_rcnn import FastRCNN, SPPNet
 from keras_rcnn_tx.models.detection.faster_rcnn import FasterRCNN
-from keras_rcnn_tx.models.detection.losses import Samples
 from keras_rcnn_tx.models.detection.proposal_detector import ProposalDetector
 from keras_rcnn_tx.models.detection.rcnn import RCNN
 from keras_rcnn_tx.models.detection.region_detector import RegionDetector
 from keras_rcnn_tx.models.detection.set_loss import Matches
-from keras_rcnn_tx.models.detection.stages import RegionStage, TargetAssigner
 from keras_rcnn_tx.models.translation.generation import SearchOptions
 from keras_rcnn_tx.models.translation.lstm import LSTMTranslator
 from keras_rcnn_tx.models.translation.transformer import Transformer
 from keras_rcnn_tx.models.translation.translator import Translator
+from keras_rcnn_tx.runtime.translate import Hypothesis

@@ -5,8 +5,8 @@ from typing import Any
 
 import keras
 
-from keras_rcnn_tx.errors import InputError, listing
-from keras_rcnn_tx.models.stacks import Decoder, Encoder
+from keras_rcnn_tx.layers.stacks import Decoder, Encoder
+from keras_rcnn_tx.runtime.errors import InputError, listing
 
 POLICIES = {"float32": "float32", "bfloat16": "mixed_bfloat16", "float16": "mixed_float16"}
 

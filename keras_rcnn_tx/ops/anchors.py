@@ -3,25 +3,10 @@
 Shapes: B images, maps of H × W cells, k anchors a cell. Sizes are (height, width) in pixels.
 """
 
-from collections.abc import Sequence
-
-import numpy as np
 from keras import ops
 
-from keras_rcnn_tx.backend import Tensor, skipping_pays, take_rows
+from keras_rcnn_tx.backend import Tensor, branching_is_cheap, take_rows
 from keras_rcnn_tx.ops.graph import fused_op, op
-
-
-def cell_anchors(sizes: Sequence[float], ratios: Sequence[float]) -> np.ndarray:
-    """Return [k, 4] boxes around the origin, of area size² and height / width = ratio.
-
-    >>> cell_anchors([8], [4]).tolist()
-    [[-2.0, -8.0, 2.0, 8.0]]
-    """
-    stretch = np.sqrt(np.asarray(ratios, "float32"))[:, None]
-    sides = np.asarray(sizes, "float32")
-    reach = np.stack([sides / stretch, sides * stretch], axis=-1).reshape(-1, 2) / 2
-    return np.concatenate([-reach, reach], axis=-1)
 
 
 def anchor_grid(features: Tensor, anchors: Tensor, spacing: Tensor, offset: float) -> Tensor:
@@ -73,7 +58,7 @@ def zero_outside(features: Tensor, inside: Tensor, training: bool | None) -> Ten
     def masked() -> Tensor:
         return features * ops.cast(inside, features.dtype)[..., None]
 
-    if skipping_pays(training):
+    if branching_is_cheap(training):
         return ops.cond(ops.all(inside), lambda: features, masked)
     return masked()
 

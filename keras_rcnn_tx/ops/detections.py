@@ -17,7 +17,7 @@ def select_detections(
     boxes: Tensor,
     scores: Tensor,
     image_size: Tensor,
-    min_score: float,
+    min_score: Tensor,
     nms_threshold: float | None,
     class_agnostic: bool,
     count: int,

@@ -12,6 +12,7 @@ from keras_rcnn_tx.backend import Tensor
 from keras_rcnn_tx.ops.boxes import area, intersection, pairwise_iou, share
 from keras_rcnn_tx.ops.graph import fused_op
 from keras_rcnn_tx.ops.indexing import EXCLUDED, gather, top_indices
+from keras_rcnn_tx.runtime.boxes import MOSTLY
 
 BACKGROUND = -1
 IGNORED = -2
@@ -66,7 +67,7 @@ def match_boxes(
             foreground = foreground | ops.any(quality >= bar, axis=1)
         shared = intersection(boxes[:, :, None], candidates[:, None])
         inside = share(shared, area(candidates)[:, None])
-        touches = ignore[:, :, None] & ((inside > 0.5) | (overlap >= background_iou))
+        touches = ignore[:, :, None] & ((inside > MOSTLY) | (overlap >= background_iou))
         index = ops.cast(ops.argmax(quality, axis=1), "int32")
         return _Nearest(index, best, foreground, ops.any(touches, axis=1))
 

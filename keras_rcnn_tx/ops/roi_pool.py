@@ -1,32 +1,18 @@
-"""RoI max pooling: the maximum of each bin of a box, on whole cells.
-
-Bins differ in size, but shapes must be fixed. So a table holds the maximum of every window whose
-sides are powers of `TAPS`, and each bin is the union of `TAPS` × `TAPS` overlapping windows.
+"""RoI max pooling (Girshick, 2015): the maximum of each bin of a box, on whole cells.
 
 Shapes: B images, R boxes, maps of H × W × C, h × w bins.
 """
 
-import functools
-import itertools
-import math
-from collections.abc import Iterable, Iterator
-from typing import Any
-
 import numpy as np
 from keras import ops
 
-from keras_rcnn_tx.backend import Tensor, stored, take_rows, with_gradient
+from keras_rcnn_tx.backend import Tensor
+from keras_rcnn_tx.backend.roi_table import table_maxima
 from keras_rcnn_tx.ops.boxes import corners
 from keras_rcnn_tx.ops.graph import fused_op, op
 
-# More taps make the table smaller and the gathers more.
-TAPS = 4
-# The longest bin, in cells, where a graph is traced without the map's size.
-LONGEST_TRACED_BIN = 2048
 # Boxes of fewer cells a side than this have the same bins on every device.
 EXACT_SPANS = 4096
-# A place past every map.
-NOWHERE = 2**31 - 1
 
 
 @op
@@ -34,110 +20,42 @@ def roi_pool(
     features: Tensor, boxes: Tensor, output_size: tuple[int, int], spatial_scale: float
 ) -> Tensor:
     """Return [B, R, h, w, C] for `boxes` [B, R, 4]. A bin outside the map gives zeros."""
-    forward, backward = (
-        functools.partial(function, bins=output_size, scale=spatial_scale)
-        for function in (_maxima, _to_the_maxima)
-    )
-    return with_gradient(forward, backward)(features, ops.stop_gradient(boxes))
+    rows, columns = bin_edges(ops.stop_gradient(boxes), output_size, spatial_scale)
+    return table_maxima(features, rows, columns)  # `bin_maxima`, only faster
 
 
 @fused_op
-def _maxima(features: Tensor, boxes: Tensor, bins: tuple[int, int], scale: float) -> Tensor:
-    down, across, filled = _bins(features, boxes, bins, scale)
-    [table] = _window_maxima(_window_maxima([features], axis=2), axis=1)
-    pooled = functools.reduce(ops.maximum, _taps(table, down, across))
-    return ops.where(filled, pooled, ops.zeros((), pooled.dtype))
-
-
-@fused_op
-def _to_the_maxima(
-    gradient: Tensor,
-    maxima: Tensor,
-    features: Tensor,
-    boxes: Tensor,
-    bins: tuple[int, int],
-    scale: float,
-) -> Tensor:
-    """The backward pass: each bin's gradient goes to the first value that was its maximum."""
-    down, across, filled = _bins(features, boxes, bins, scale)
-    size = math.prod(ops.shape(features))
-    tables = [features, ops.reshape(ops.arange(size, dtype="int32"), ops.shape(features))]
-    for axis in (2, 1):
-        tables = stored(_window_maxima(tables, axis))
-    winners = _first_place(maxima, *(_taps(table, down, across) for table in tables))
-    [winners] = stored([ops.where(filled & (winners < NOWHERE), winners, -1)])  # -1 is dropped
-    gradient = ops.reshape(ops.cast(gradient, "float32"), (-1,))
-    total = ops.segment_sum(gradient, ops.reshape(winners, (-1,)), size)
-    return ops.cast(ops.reshape(total, ops.shape(features)), features.dtype)
-
-
-def _bins(features: Tensor, boxes: Tensor, bins: tuple[int, int], scale: float) -> Any:
-    """Return the bins' windows down and across, and which bins [B, R, h, w, 1] have any cells."""
-    _, height, width, _ = ops.shape(features)
+def bin_edges(boxes: Tensor, bins: tuple[int, int], scale: float) -> tuple[Tensor, Tensor]:
+    """Return each bin's first cell and the one past its last: [B, R, h, 2] down, [B, R, w, 2] across."""
     scaled = ops.cast(boxes, "float32") * scale
     rounded = ops.sign(scaled) * ops.floor(ops.abs(scaled) + 0.5)  # halves go away from zero
     left, top, right, bottom = (edge[..., None] for edge in corners(rounded))
-    down, has_rows = _windows(top, bottom, height, bins[0])
-    across, has_columns = _windows(left, right, width, bins[1])
-    return down, across, (has_rows[..., :, None] & has_columns[..., None, :])[..., None]
+    return _divided(top, bottom, bins[0]), _divided(left, right, bins[1])
 
 
-def _first_place(top: Tensor, values: Iterable[Tensor], places: Iterable[Tensor]) -> Tensor:
-    """Return the least of the `places` whose value is `top`."""
-    pairs = zip(values, places, strict=True)
-    tied = (ops.where(ops.equal(value, top), place, NOWHERE) for value, place in pairs)
-    return functools.reduce(ops.minimum, tied)
+def bin_maxima(features: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
+    """Return the maximum [B, R, h, w, C] of the cells in each bin. It looks at the whole map for each."""
+
+    def holds(edges: Tensor, count: int) -> Tensor:
+        cells = ops.arange(count, dtype="int32")
+        return (edges[..., :1] <= cells) & (cells < edges[..., 1:])
+
+    down, across = holds(rows, features.shape[1]), holds(columns, features.shape[2])
+    in_bin = (
+        down[:, :, :, None, :, None, None] & across[:, :, None, :, None, :, None]
+    )  # [B, R, h, w, H, W, 1]
+    maxima = ops.max(ops.where(in_bin, features[:, None, None, None], -np.inf), axis=(4, 5))
+    return ops.where(ops.any(in_bin, axis=(4, 5)), maxima, 0.0)
 
 
-def _taps(table: Tensor, down: list[Tensor], across: list[Tensor]) -> Iterator[Tensor]:
-    """Yield the table's entries [B, R, h, w, C] for each of a bin's windows."""
-    batch, height, width, channels = ops.shape(table)
-    rows = ops.reshape(table, (batch * height * width, channels))
-    start = ops.arange(batch, dtype="int32")[:, None, None] * height
-    for y, x in itertools.product(down, across):
-        yield take_rows(rows, ((start + y) * width)[..., :, None] + x[..., None, :])
-
-
-def _window_sides(cells: Tensor) -> list[int]:
-    """Return the powers of `TAPS`, until so many windows of the last side span `cells`."""
-    sides = [1]
-    while sides[-1] * TAPS < (cells if isinstance(cells, int) else LONGEST_TRACED_BIN):
-        sides.append(sides[-1] * TAPS)
-    return sides
-
-
-def _window_maxima(maps: list[Tensor], axis: int) -> list[Tensor]:
-    """Return the running maxima for each window side, one after another along `axis`.
-
-    `maps` are [values], or [values, their places].
-    """
-    skipped, maxima = (slice(None),) * axis, [maps]
-    for side in _window_sides(ops.shape(maps[0])[axis])[:-1]:
-        reach = side * (TAPS - 1)
-        shifts = [slice(start, start - reach or None) for start in range(0, reach + 1, side)]
-        values, *places = ([x[(*skipped, shift)] for shift in shifts] for x in maxima[-1])
-        top = functools.reduce(ops.maximum, values)
-        maxima.append([top, *(_first_place(top, values, these) for these in places)])
-    return [ops.concatenate(list(sides), axis=axis) for sides in zip(*maxima, strict=True)]
-
-
-def _windows(low: Tensor, high: Tensor, cells: Tensor, bins: int) -> tuple[list[Tensor], Tensor]:
-    """Return where in the table each bin's windows lie, and whether it has any cells."""
-    span = ops.maximum(high - low + 1, 1.0)
+def _divided(first: Tensor, last: Tensor, bins: int) -> Tensor:
+    """Cut the cells from `first` to `last` into equal parts, each grown to whole cells."""
+    span = ops.maximum(last - first + 1, 1.0)
     # XLA divides only nearly, on a GPU or by a constant, and an edge that should be whole would
     # cross a cell. So the quotients are looked up.
     quotients = ops.convert_to_tensor(np.arange(EXACT_SPANS, dtype="float32") / np.float32(bins))
     exact = ops.take(quotients, ops.clip(ops.cast(span, "int32"), 0, EXACT_SPANS - 1), axis=0)
     step = ops.where(span < EXACT_SPANS, exact, span / bins)
     edges = ops.convert_to_tensor(np.arange(bins + 1, dtype="float32")) * step
-    first = ops.clip(ops.cast(ops.floor(edges[..., :-1]) + low, "int32"), 0, cells)
-    end = ops.clip(ops.cast(ops.ceil(edges[..., 1:]) + low, "int32"), 0, cells)
-
-    side, section, next_section = ops.ones_like(first), ops.zeros_like(first), 0
-    for shorter, longer in itertools.pairwise(_window_sides(cells)):
-        next_section = next_section + cells - shorter + 1
-        side = ops.where(end - first >= longer, longer, side)
-        section = ops.where(end - first >= longer, next_section, section)
-    filled = end > first
-    starts = (ops.minimum(first + tap * side, end - side) for tap in range(TAPS))
-    return [ops.where(filled, section + start, 0) for start in starts], filled
+    whole = ops.stack([ops.floor(edges[..., :-1]), ops.ceil(edges[..., 1:])], axis=-1)
+    return ops.cast(whole + first[..., None], "int32")

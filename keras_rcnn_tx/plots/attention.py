@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from keras_rcnn_tx.backend import to_numpy
-from keras_rcnn_tx.errors import InputError
 from keras_rcnn_tx.layers.positions import sinusoids
 from keras_rcnn_tx.models import Transformer
 from keras_rcnn_tx.plots.figures import name_ticks, new_figure, panels
+from keras_rcnn_tx.runtime.arrays import to_numpy
+from keras_rcnn_tx.runtime.errors import InputError
 
 
 def plot_attention(weights: Any, queries: Sequence[str], keys: Sequence[str]) -> Any:

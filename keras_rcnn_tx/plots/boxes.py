@@ -7,9 +7,9 @@ from pathlib import Path
 from PIL import Image
 
 from keras_rcnn_tx.data import Detections
-from keras_rcnn_tx.data.drawing import draw_boxes
-from keras_rcnn_tx.data.images import ImageSource
-from keras_rcnn_tx.data.own_pictures import is_own_picture
+from keras_rcnn_tx.data.detection.own_pictures import is_own_picture
+from keras_rcnn_tx.runtime.images.drawing import draw_boxes
+from keras_rcnn_tx.runtime.images.reading import ImageSource
 
 
 def draw_detections(image: ImageSource, found: Detections) -> Image.Image:

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from keras_rcnn_tx.data import DetectionData, Sample, read_image
-from keras_rcnn_tx.data.drawing import draw_boxes
 from keras_rcnn_tx.plots.figures import name_ticks, new_figure, panels
+from keras_rcnn_tx.runtime.images.drawing import draw_boxes
 
 MOST_CLASSES = 100
 

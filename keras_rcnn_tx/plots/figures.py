@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from keras_rcnn_tx.data.lettering import legible, text_style
+from keras_rcnn_tx.runtime.images.lettering import legible, text_style
 
 
 def new_figure(width: float, height: float) -> Any:

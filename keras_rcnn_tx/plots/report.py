@@ -9,14 +9,15 @@ import numpy as np
 from PIL import Image
 
 from keras_rcnn_tx.data import DetectionData, Detections, read_image
-from keras_rcnn_tx.data.drawing import draw_boxes
-from keras_rcnn_tx.data.own_pictures import save_picture
+from keras_rcnn_tx.data.detection.own_pictures import save_picture
 from keras_rcnn_tx.evaluation.detection import in_the_datas_classes
 from keras_rcnn_tx.evaluation.mistakes import Mistake, find_mistakes
 from keras_rcnn_tx.evaluation.voc_ap import rankings
 from keras_rcnn_tx.plots.boxes import free_path
 from keras_rcnn_tx.plots.data_set import MOST_CLASSES, name_of
 from keras_rcnn_tx.plots.figures import name_ticks, new_figure, panels
+from keras_rcnn_tx.runtime.images.drawing import draw_boxes
+from keras_rcnn_tx.runtime.transform import Transform
 
 CLOSE_UP = 256
 
@@ -81,8 +82,9 @@ def plot_mistakes(mistakes: Sequence[Mistake]) -> Any:
         corner = ((box[:2] + box[2:] - side) / 2).round()
         view = read_image(sample.image).crop(np.append(corner, corner + side).tolist())
         view = view.resize((CLOSE_UP, CLOSE_UP), Image.Resampling.BICUBIC)
-        moved = (box - np.tile(corner, 2)) * CLOSE_UP / side
-        panel.imshow(draw_boxes(view, moved[None], np.zeros(1, int), [f"{name} {score:.2f}"]))
+        close_up = Transform((CLOSE_UP, CLOSE_UP), CLOSE_UP / side, -corner * CLOSE_UP / side)
+        moved = close_up.boxes(box[None])
+        panel.imshow(draw_boxes(view, moved, np.zeros(1, int), [f"{name} {score:.2f}"]))
         panel.set_axis_off()
     if not mistakes:
         figure.text(0.5, 0.5, "none", ha="center")

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from keras_rcnn_tx.layers import DecoderBlock, MultiHeadAttention
-from keras_rcnn_tx.models.checkpoint import Checkpoint
 from keras_rcnn_tx.pretrained.repository import Repository, differing
+from keras_rcnn_tx.weights.tensors import Checkpoint
 
 _OTHER_DROPOUTS = (
     "attention_dropout",

@@ -3,12 +3,12 @@
 import collections
 import re
 
-from keras_rcnn_tx.errors import InputError
 from keras_rcnn_tx.models import DETR
 from keras_rcnn_tx.models.detection.set_loss import BOX_WEIGHT, GIOU_WEIGHT, NO_OBJECT_WEIGHT
 from keras_rcnn_tx.pretrained import detr_processor, resnet
 from keras_rcnn_tx.pretrained.blocks import check_stacks, fill_stack
 from keras_rcnn_tx.pretrained.repository import Repository
+from keras_rcnn_tx.runtime.errors import InputError
 
 #: Other versions of transformers, and its own ResNet, give the same tensors other names.
 RENAMES = (

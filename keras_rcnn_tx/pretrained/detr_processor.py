@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from keras_rcnn_tx.console import say
-from keras_rcnn_tx.errors import InputError
 from keras_rcnn_tx.layers.canvas import IMAGENET_MEAN, IMAGENET_STD
 from keras_rcnn_tx.pretrained.repository import Repository
+from keras_rcnn_tx.runtime.errors import InputError
 
 _USUAL: dict[str, Any] = {
     "do_resize": True,

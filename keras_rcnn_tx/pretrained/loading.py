@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from keras_rcnn_tx.data import Resize
-from keras_rcnn_tx.errors import InputError, listing
 from keras_rcnn_tx.models import Detector
-from keras_rcnn_tx.models.checkpoint import Checkpoint
-from keras_rcnn_tx.pretrained import detr, marian, saved, t5, torch_file, torchvision_rcnn
+from keras_rcnn_tx.pretrained import detr, marian, saved, t5, torchvision_rcnn
 from keras_rcnn_tx.pretrained.new_classes import with_classes
 from keras_rcnn_tx.pretrained.repository import Repository
+from keras_rcnn_tx.runtime.errors import InputError, listing
+from keras_rcnn_tx.weights import torch_file
+from keras_rcnn_tx.weights.tensors import Checkpoint
 
 FAMILIES: dict[str, Callable[[Repository], Any]] = {
     "detr": detr.load,

@@ -5,19 +5,19 @@ import json
 import numpy as np
 
 from keras_rcnn_tx import layers
-from keras_rcnn_tx.data.marian_tokenizer import MarianTokenizer
-from keras_rcnn_tx.errors import InputError, listing
 from keras_rcnn_tx.models import Transformer
-from keras_rcnn_tx.pretrained import generation
+from keras_rcnn_tx.pretrained import search_settings
 from keras_rcnn_tx.pretrained.blocks import check_stacks, fill_stack
 from keras_rcnn_tx.pretrained.repository import Repository, differing
 from keras_rcnn_tx.pretrained.t5_tokenizer import added_tokens
+from keras_rcnn_tx.runtime.errors import InputError, listing
+from keras_rcnn_tx.runtime.text.marian_tokenizer import MarianTokenizer
 
 
 def load(repository: Repository) -> Transformer:
     repository.require(normalize_before=False)
     check_stacks(repository)
-    ids, decoding = generation.read(repository)
+    ids, decoding = search_settings.read(repository)
     vocabulary = repository.json("vocab.json")
     added = [t["content"] for t in added_tokens(repository, {}) if t["content"] not in vocabulary]
     if added:

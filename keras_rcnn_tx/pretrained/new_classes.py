@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from keras_rcnn_tx.console import say
-from keras_rcnn_tx.errors import listing
 from keras_rcnn_tx.models import Detector
 from keras_rcnn_tx.models.detection.detector import checked_class_names
+from keras_rcnn_tx.runtime.errors import listing
 
 
 def with_classes(model: Detector, class_names: Sequence[str], seed: int = 0) -> Detector:

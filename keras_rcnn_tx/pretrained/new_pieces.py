@@ -11,10 +11,10 @@ import numpy as np
 
 from keras_rcnn_tx.console import say
 from keras_rcnn_tx.data import ParallelText, Tokenizer
-from keras_rcnn_tx.data.marian_tokenizer import MarianTokenizer
-from keras_rcnn_tx.data.tokenizer import open_pieces
-from keras_rcnn_tx.errors import listing
 from keras_rcnn_tx.models import Translator
+from keras_rcnn_tx.runtime.errors import listing
+from keras_rcnn_tx.runtime.text.marian_tokenizer import MarianTokenizer
+from keras_rcnn_tx.runtime.text.tokenizer import open_pieces
 
 #: A vocabulary that spells rare characters in bytes may go on doing so for this share of a corpus.
 RARE_SHARE = 0.001

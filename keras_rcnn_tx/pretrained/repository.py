@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from keras_rcnn_tx.console import say
-from keras_rcnn_tx.errors import InputError, listing
-from keras_rcnn_tx.models.checkpoint import Checkpoint
-from keras_rcnn_tx.models.hub import ModelFiles
-from keras_rcnn_tx.pretrained import torch_file
+from keras_rcnn_tx.runtime.errors import InputError, listing
+from keras_rcnn_tx.weights import torch_file
+from keras_rcnn_tx.weights.hub import ModelFiles
+from keras_rcnn_tx.weights.tensors import Checkpoint
 
 _ACTIVATIONS = {
     "relu": "relu",

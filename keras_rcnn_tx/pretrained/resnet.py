@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from keras_rcnn_tx.errors import InputError
 from keras_rcnn_tx.models import ResNet
 from keras_rcnn_tx.models.backbones.resnet import BLOCKS_A_STAGE
-from keras_rcnn_tx.models.checkpoint import Checkpoint
+from keras_rcnn_tx.runtime.errors import InputError
+from keras_rcnn_tx.weights.tensors import Checkpoint
 
 
 def load(checkpoint: Checkpoint, prefix: str, strides: Sequence[int], **kwargs: Any) -> ResNet:

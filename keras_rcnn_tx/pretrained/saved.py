@@ -5,9 +5,9 @@ from pathlib import Path
 
 import keras
 
-from keras_rcnn_tx.errors import InputError
 from keras_rcnn_tx.files import check_checksums
 from keras_rcnn_tx.models.base import TaskModel
+from keras_rcnn_tx.runtime.errors import InputError
 
 
 def load(path: Path) -> TaskModel:

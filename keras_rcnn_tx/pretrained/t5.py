@@ -3,16 +3,16 @@
 import numpy as np
 
 from keras_rcnn_tx import layers
-from keras_rcnn_tx.errors import InputError
 from keras_rcnn_tx.models import Transformer
-from keras_rcnn_tx.models.checkpoint import Checkpoint
-from keras_rcnn_tx.pretrained import generation, t5_tokenizer
+from keras_rcnn_tx.pretrained import search_settings, t5_tokenizer
 from keras_rcnn_tx.pretrained.blocks import fill_attention
 from keras_rcnn_tx.pretrained.repository import Repository
+from keras_rcnn_tx.runtime.errors import InputError
+from keras_rcnn_tx.weights.tensors import Checkpoint
 
 
 def load(repository: Repository) -> Transformer:
-    ids, decoding = generation.read(
+    ids, decoding = search_settings.read(
         repository, pad_token_id=0, decoder_start_token_id=0, eos_token_id=1
     )
     tokenizer = t5_tokenizer.load(repository, ids)

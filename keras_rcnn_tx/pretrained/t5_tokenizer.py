@@ -10,9 +10,9 @@ from google.protobuf.message import DecodeError
 from sentencepiece import sentencepiece_model_pb2
 
 from keras_rcnn_tx.data import Tokenizer
-from keras_rcnn_tx.data.added_tokens import AddedTokensTokenizer
-from keras_rcnn_tx.errors import InputError, listing
 from keras_rcnn_tx.pretrained.repository import Repository
+from keras_rcnn_tx.runtime.errors import InputError, listing
+from keras_rcnn_tx.runtime.text.added_tokens import AddedTokensTokenizer
 
 ModelProto = sentencepiece_model_pb2.ModelProto
 Piece = ModelProto.SentencePiece

@@ -4,11 +4,11 @@ import numpy as np
 
 from keras_rcnn_tx import layers
 from keras_rcnn_tx.console import say
-from keras_rcnn_tx.errors import InputError, listing
 from keras_rcnn_tx.models import FasterRCNN, TargetAssigner
-from keras_rcnn_tx.models.base import named_layers
-from keras_rcnn_tx.models.checkpoint import Checkpoint
+from keras_rcnn_tx.models.parts import named_layers
 from keras_rcnn_tx.pretrained import resnet
+from keras_rcnn_tx.runtime.errors import InputError, listing
+from keras_rcnn_tx.weights.tensors import Checkpoint
 
 #: The classes of COCO's ids 1 to 90. A dash is an id that was never labelled.
 COCO_NAMES = (

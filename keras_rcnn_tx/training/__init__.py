@@ -1,4 +1,4 @@
-"""Recipes: whole training runs whose settings follow from the data, the device and the time."""
+"""Whole training runs whose settings follow from the data, the device and the time."""
 
 from keras_rcnn_tx.training.budget import Budget, warm_up_and_decay
 from keras_rcnn_tx.training.detection import load_training_splits, train_detector

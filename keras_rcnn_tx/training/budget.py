@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from keras_rcnn_tx import backend
-from keras_rcnn_tx.errors import InputError
+from keras_rcnn_tx.runtime.errors import InputError
 
 DEFAULT_MINUTES = 10.0
 

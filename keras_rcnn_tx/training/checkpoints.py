@@ -12,8 +12,8 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_rcnn_tx.errors import InputError
 from keras_rcnn_tx.files import check_checksums, replacing
+from keras_rcnn_tx.runtime.errors import InputError
 
 _WEIGHT_LISTS = ("best_weights", "summed_weights")
 

@@ -8,8 +8,8 @@ import keras
 from keras_rcnn_tx import backend
 from keras_rcnn_tx.console import say
 from keras_rcnn_tx.data.batches import Batches, Steps
-from keras_rcnn_tx.errors import InputError
 from keras_rcnn_tx.models.base import TaskModel
+from keras_rcnn_tx.runtime.errors import InputError
 from keras_rcnn_tx.training.supervisor import Supervisor
 
 #: A weight, its gradient, two moments and their sum over the parts, in float32.

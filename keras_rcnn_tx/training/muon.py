@@ -11,6 +11,7 @@ from keras import ops
 
 from keras_rcnn_tx import backend
 from keras_rcnn_tx.backend import Tensor
+from keras_rcnn_tx.backend.private import JointOptimizer
 from keras_rcnn_tx.serialization import register
 
 #: Each lifts the small singular values; after Polar Express (Amsel et al., 2025).
@@ -35,7 +36,7 @@ def orthogonalized(matrices: Tensor) -> Tensor:
 
 
 @register
-class Muon(keras.optimizers.Optimizer):
+class Muon(JointOptimizer):
     """Moves each hidden matrix along its orthogonalised momentum, and all else as Adam does.
 
     A Transformer learns in fewer steps than with Adam, and takes rates of the same order.
@@ -72,8 +73,7 @@ class Muon(keras.optimizers.Optimizer):
         self._mean, self._square = state(size), state(size)
         self._momenta = [state(len(indices), *shape) for shape, indices in by_shape.items()]
 
-    def _backend_update_step(self, gradients: Any, variables: Any, rate: Tensor) -> None:
-        given = dict(zip(map(self._get_variable_index, variables), gradients, strict=True))
+    def directions(self, given: dict[int, Tensor]) -> dict[int, Tensor]:
         dense = [
             ops.convert_to_tensor(given[index], sparse=False)
             if index in given
@@ -86,8 +86,7 @@ class Muon(keras.optimizers.Optimizer):
             steps.update(
                 zip(indices, self._muon([dense[i] for i in indices], momentum), strict=True)
             )
-        rate = rate * backend.gradient_share()
-        super()._backend_update_step([steps[index] for index in given], variables, rate)
+        return {index: step * backend.gradient_share() for index, step in steps.items()}
 
     def update_step(self, step: Tensor, variable: keras.Variable, learning_rate: Tensor) -> None:
         self.assign_sub(variable, learning_rate * step)

@@ -6,6 +6,7 @@ from typing import Any
 import keras
 
 from keras_rcnn_tx.backend import Tensor
+from keras_rcnn_tx.backend.private import weight_path
 from keras_rcnn_tx.serialization import Configurable, register
 
 
@@ -41,10 +42,7 @@ class LayerwiseAdamW(keras.optimizers.AdamW):
     def update_step(
         self, gradient: Tensor, variable: keras.Variable, learning_rate: Tensor
     ) -> None:
-        index = self._get_variable_index(
-            variable
-        )  # TensorFlow passes its own variable, with no path.
-        factor = self.factors.get(self._trainable_variables[index].path, 1)
+        factor = self.factors.get(weight_path(self, variable), 1)
         super().update_step(gradient, variable, learning_rate * factor)
 
     def get_config(self) -> dict[str, Any]:

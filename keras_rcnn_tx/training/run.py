@@ -13,9 +13,9 @@ import keras
 from keras_rcnn_tx import backend, devices
 from keras_rcnn_tx.console import say, say_settings, tracked
 from keras_rcnn_tx.data.batches import Batches, Steps
-from keras_rcnn_tx.errors import InputError, listing
 from keras_rcnn_tx.evaluation import ScoreCallback
 from keras_rcnn_tx.models.base import TaskModel
+from keras_rcnn_tx.runtime.errors import InputError, listing
 from keras_rcnn_tx.training.budget import Budget, Schedule, now
 from keras_rcnn_tx.training.checkpoints import (
     Progress,

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import keras
 
-from keras_rcnn_tx.errors import InputError
 from keras_rcnn_tx.files import replacing
+from keras_rcnn_tx.runtime.errors import InputError
 
 
 def check_writable(path: str | os.PathLike[str]) -> Path:

@@ -13,12 +13,13 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 from keras import ops
 
-from keras_rcnn_tx.backend import Tensor, to_numpy
+from keras_rcnn_tx.backend import Tensor
 from keras_rcnn_tx.data import DetectionData, Sample
-from keras_rcnn_tx.data.detecting import Example, prepared
-from keras_rcnn_tx.data.overlap import areas, overlaps, shared_areas
-from keras_rcnn_tx.errors import InputError, import_extra
 from keras_rcnn_tx.models import ProposalDetector
+from keras_rcnn_tx.runtime.arrays import to_numpy
+from keras_rcnn_tx.runtime.boxes import areas, mostly_inside, overlaps
+from keras_rcnn_tx.runtime.detect import GraphInput, prepared
+from keras_rcnn_tx.runtime.errors import InputError, import_extra
 
 #: As in the paper: the true boxes are an SVM's positives, and its negatives overlap none of them by
 #: 0.3; a box learns to move from an overlap of 0.6; and features are scaled to a mean norm of 20.
@@ -83,7 +84,7 @@ def _described(model: ProposalDetector, data: DetectionData) -> Iterator[tuple[A
         flat, hidden = model.box_head.features(pooled)
         return {"pooled": ops.cast(flat, "float16"), "hidden": ops.cast(hidden, "float16")}
 
-    def prepare(sample: Sample) -> tuple[Sample, Example]:
+    def prepare(sample: Sample) -> tuple[Sample, GraphInput]:
         # The true boxes take the last proposals' places, so that the shape stays the same.
         truth = sample.boxes[~sample.ignore]
         proposals: Any = sample.proposals
@@ -104,7 +105,7 @@ def _gather(described: Iterable[tuple[Any, ...]], classes: int, file: IO[bytes])
         boxes, objects = sample.proposals, sample.keeping(~sample.ignore)
         iou, overlap = overlaps(boxes, objects.boxes), np.zeros((len(boxes), classes), "float16")
         np.maximum.at(overlap.T, objects.labels, iou.T)
-        inside = shared_areas(boxes, sample.boxes[sample.ignore]) > areas(boxes)[:, None] / 2
+        inside = mostly_inside(boxes, sample.boxes[sample.ignore])
         overlap[(inside.any(axis=1)[:, None] & (overlap < 1)) | (areas(boxes) == 0)[:, None]] = -1
         rows.append(overlap)
         room = min(REGRESSION_EXAMPLES, REGRESSION_BYTES // (classes * pooled[0].nbytes))

@@ -10,9 +10,9 @@ import tifffile
 from PIL import Image
 
 from keras_rcnn_tx.data import Augmentation, DetectionData, Sample, Tiling, read_image
-from keras_rcnn_tx.data.images import read_header
-from keras_rcnn_tx.errors import InputError
 from keras_rcnn_tx.pretrained.new_classes import with_classes
+from keras_rcnn_tx.runtime.errors import InputError
+from keras_rcnn_tx.runtime.images.reading import read_header
 from tests.small_models import small_detector
 from tools.save_released import FOLDER
 

@@ -14,11 +14,11 @@ import tifffile
 from PIL import Image, ImageSequence
 
 from keras_rcnn_tx.data import load_detection, read_image
-from keras_rcnn_tx.data.detecting import each_image, image_count
-from keras_rcnn_tx.data.folders import find_images, walk
-from keras_rcnn_tx.data.frames import Frames
-from keras_rcnn_tx.data.images import UnreadableImage, read_header
-from keras_rcnn_tx.errors import InputError
+from keras_rcnn_tx.data.detection.folders import find_images, walk
+from keras_rcnn_tx.runtime.detect import each_image, image_count
+from keras_rcnn_tx.runtime.errors import InputError
+from keras_rcnn_tx.runtime.images.frames import Frames
+from keras_rcnn_tx.runtime.images.reading import UnreadableImage, read_header
 from tests.label_files import photo, voc, write
 
 BOX = (10, 5, 30, 20)

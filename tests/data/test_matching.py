@@ -6,7 +6,7 @@ import pytest
 
 from keras_rcnn_tx import InputError
 from keras_rcnn_tx.data import load_detection
-from keras_rcnn_tx.data.image_index import ImageIndex
+from keras_rcnn_tx.data.detection.image_index import ImageIndex
 from tests.label_files import BOX, ROW, coco, labelled, voc, write
 
 DOG = voc([("dog", BOX)])

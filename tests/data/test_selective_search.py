@@ -5,8 +5,9 @@ import pytest
 from PIL import Image
 
 import keras_rcnn_tx as krt
-from keras_rcnn_tx.data import SelectiveSearch, selective_search
+from keras_rcnn_tx.data import SelectiveSearch
 from keras_rcnn_tx.data.synthetic import draw_scenes
+from keras_rcnn_tx.runtime import selective_search
 
 SCENES = draw_scenes(6, (150, 240))
 

@@ -6,10 +6,12 @@ from PIL import Image
 
 import keras_rcnn_tx as krt
 from keras_rcnn_tx.data import Augmentation, CropBatches, DetectionData, Resize, Sample, Tiling
-from keras_rcnn_tx.data.detecting import Pipeline
-from keras_rcnn_tx.data.overlap import overlaps
-from keras_rcnn_tx.data.tiling import Tile, distinct_boxes
-from keras_rcnn_tx.training import Budget, detection_plan
+from keras_rcnn_tx.data.detection.sizing import default_anchor_coverage
+from keras_rcnn_tx.runtime.boxes import overlaps
+from keras_rcnn_tx.runtime.detect import DetectionPipeline
+from keras_rcnn_tx.runtime.tiling import Tile, distinct_boxes
+from keras_rcnn_tx.training import Budget
+from keras_rcnn_tx.training.recipes import FasterRCNNRecipe
 from tests.frameworks import close, reloaded
 from tests.small_models import small_detector
 
@@ -52,7 +54,9 @@ def test_tiles_obey_a_threshold_of_zero(threshold, count):
         found = {"boxes": next(boxes), "labels": [0], "confidence": [1.0], "num_detections": 1}
         return {key: np.array([value]) for key, value in found.items()}
 
-    pipeline = Pipeline(run, ("a",), Resize(64, 64), Tiling(64, 32), None, threshold, False)
+    pipeline = DetectionPipeline(
+        run, ("a",), Resize(64, 64), Tiling(64, 32), None, threshold, False
+    )
     [found] = pipeline.stream([np.zeros((64, 96, 3), "uint8")], 0.5)
     assert len(found) == count
 
@@ -102,15 +106,16 @@ def labelled(size, side, count):
 )
 def test_tiles_are_chosen_where_shrinking_would_lose_the_objects(size, side, tiled):
     data = labelled(size, side, 12)
-    tiling = detection_plan.choose_tiling(data, detection_plan.choose_image_size(data, Budget()))
+    tiling = FasterRCNNRecipe(Budget()).tiles_for(data)
     assert (tiling and tiling.scale) == (1 if tiled else None)
-    assert detection_plan.default_anchor_coverage(data) == 1
+    assert default_anchor_coverage(data) == 1
 
 
 @pytest.mark.costly
 def test_caps_and_scoring_leave_room_for_500_objects():
     data = labelled((480, 640), 16, 500)
-    model = detection_plan.plan_faster_rcnn(data, (480, 640), "small", small_detector().backbone)
+    choices = {"preset": "small", "backbone": small_detector().backbone, "image_size": (480, 640)}
+    model = FasterRCNNRecipe(Budget(), **choices).new_model(data)
     assert min(model.max_detections, model.rpn.proposals) > 500
     perfect = krt.data.Detections(data[0].boxes, data[0].labels, np.ones(500), ("a",), (480, 640))
     assert krt.evaluation.score_detections([perfect], data)["ar"] == 1

@@ -7,10 +7,10 @@ import time
 import pytest
 
 from keras_rcnn_tx.data import Tokenizer
-from keras_rcnn_tx.data.sentences import split_line
-from keras_rcnn_tx.data.spans import masked
-from keras_rcnn_tx.data.text import ArrivingLines
-from keras_rcnn_tx.data.translating import Lines
+from keras_rcnn_tx.runtime.text.lines import ArrivingLines
+from keras_rcnn_tx.runtime.text.sentences import split_line
+from keras_rcnn_tx.runtime.text.spans import masked
+from keras_rcnn_tx.runtime.translate import TranslationPipeline
 
 SPANS = [
     *("{name}", "{0}", "{}", "{{ user.name }}", "${HOME}", "$HOME", "%PATH%", "%s", "%.2f", "%1$s"),
@@ -38,7 +38,9 @@ def translate(tokenizer):
             translate.asked += texts
             return [[(tokenizer.encode(model(text)), -1.0)] for text in texts]
 
-        found = Lines(tokenizer, prefix, 200).translate(lines, search, translate.notes.append)
+        found = TranslationPipeline(tokenizer, prefix, 200).translate(
+            lines, search, translate.notes.append
+        )
         return (best.text for [best] in found)
 
     translate.asked, translate.notes = [], []
@@ -148,7 +150,9 @@ def test_n_best_ranks_the_combinations_of_sentences_that_keep_their_spans(tokeni
     def search(sources):
         return [[(tokenizer.encode(t), score) for t, score in own.items()] for own in answers]
 
-    [found] = Lines(tokenizer, "", 99).translate(["  Take {x} now. Go."], search, print, 3)
+    [found] = TranslationPipeline(tokenizer, "", 99).translate(
+        ["  Take {x} now. Go."], search, print, 3
+    )
     assert found == [("  A {x} D", -2.0), ("  A {x} E", -3.0), ("  C {x} D", -4.0)]
 
 

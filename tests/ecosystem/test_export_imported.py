@@ -5,8 +5,8 @@ import json
 import pytest
 
 import keras_rcnn_tx as krt
-from keras_rcnn_tx.data.added_tokens import AddedTokensTokenizer
 from keras_rcnn_tx.data.synthetic import draw_scenes
+from keras_rcnn_tx.runtime.text.added_tokens import AddedTokensTokenizer
 from tests.ecosystem.test_export import assert_same, run
 from tests.small_models import small_detr, small_transformer
 

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 from keras_rcnn_tx.layers import RoIAlign, RoIPooling
+from keras_rcnn_tx.ops.roi_pool import bin_edges, bin_maxima
 from tests.frameworks import close, gradients, normal, random_boxes
 
 
@@ -36,6 +37,7 @@ def test_pooling_equals_a_plain_loop_with_boxes_partly_outside(bins):
         for f, rows in zip(features, boxes, strict=True)
     ]
     close(RoIPooling(bins, 0.5)(features, boxes), expected, 0)
+    close(bin_maxima(keras.ops.array(features), *bin_edges(boxes, bins, 0.5)), expected, 0)
 
 
 def test_pooling_sends_the_gradient_to_the_maximum_alone():

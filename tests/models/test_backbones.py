@@ -7,8 +7,8 @@ import pytest
 import safetensors.numpy
 
 import keras_rcnn_tx as krt
-from keras_rcnn_tx.data.resizing import pad_images
-from keras_rcnn_tx.models.checkpoint import Checkpoint
+from keras_rcnn_tx.runtime.arrays import pad_images
+from keras_rcnn_tx.weights.tensors import Checkpoint
 from tests.frameworks import array, close, reloaded
 
 

@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 
 import keras_rcnn_tx as krt
-from keras_rcnn_tx.data.resizing import pad_images
 from keras_rcnn_tx.models.detection import set_loss
+from keras_rcnn_tx.runtime.arrays import pad_images
 from tests.frameworks import array, close, reloaded
 from tests.small_models import small_detr
 

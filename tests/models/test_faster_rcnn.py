@@ -3,9 +3,9 @@ import numpy as np
 import pytest
 
 import keras_rcnn_tx as krt
-from keras_rcnn_tx.data.resizing import pad_images
 from keras_rcnn_tx.data.synthetic import draw_scenes
-from keras_rcnn_tx.models.base import named_layers
+from keras_rcnn_tx.models.parts import named_layers
+from keras_rcnn_tx.runtime.arrays import pad_images
 from tests.frameworks import BACKEND, array, close, reloaded
 from tests.small_models import small_detector
 

@@ -6,8 +6,8 @@ import pytest
 
 import keras_rcnn_tx as krt
 from keras_rcnn_tx.data.synthetic import draw_scenes
+from keras_rcnn_tx.layers import region_cnn
 from keras_rcnn_tx.models import RCNN, FastRCNN, SPPNet
-from keras_rcnn_tx.models.detection import rcnn
 from tests.frameworks import array, close, reloaded
 from tests.small_models import SCENE, near_boxes, small_forerunner
 
@@ -47,7 +47,7 @@ def test_scores_are_about_the_chance_of_a_hit(trained, scenes):
         stage = trained.get_layer("region_stage")
         maps = trained.feature_maps(keras.ops.convert_to_tensor(inputs[0]))
         scores.append(array(stage(maps, inputs[1], np.zeros((1, 48), "float32"))[1]).sum())
-        hits.append((krt.data.overlap.overlaps(scene.proposals, scene.boxes).max(1) >= 0.5).sum())
+        hits.append((krt.runtime.boxes.overlaps(scene.proposals, scene.boxes).max(1) >= 0.5).sum())
     assert 0.75 < sum(scores) / sum(hits) < 1.25
 
 
@@ -97,7 +97,7 @@ def test_fitting_again_sets_the_stale_svms_aside(scenes):
 def test_the_cnn_gives_the_same_features_a_few_warps_at_a_time(scenes, monkeypatch):
     model, scene = small_forerunner(RCNN), near_boxes(scenes)[0]
     [whole] = model.roi_features([scene.image], [scene.proposals])
-    monkeypatch.setattr(rcnn, "PIXELS_AT_A_TIME", 16 * 16 * 10)
+    monkeypatch.setattr(region_cnn, "PIXELS_AT_A_TIME", 16 * 16 * 10)
     model.forget_compiled_functions()
     close(model.roi_features([scene.image], [scene.proposals])[0], whole, 1e-4)
 

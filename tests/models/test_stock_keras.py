@@ -10,8 +10,8 @@ import pytest
 from PIL import Image
 
 import keras_rcnn_tx as krt
-from tests.frameworks import array, close, reloaded
-from tests.small_models import small_transformer
+from tests.frameworks import BACKEND, array, close, reloaded
+from tests.small_models import small_detector, small_transformer
 
 
 @pytest.mark.costly
@@ -87,3 +87,21 @@ def test_a_result_shows_itself_in_a_notebook_and_holds_no_pixels_elsewhere(
     drawn, plain = (detector.detect(scenes[0].image, floor)[0]._repr_png_() for floor in (0.3, 1))
     assert Image.open(io.BytesIO(drawn)).size == (640, 427)
     assert np.any(np.asarray(Image.open(io.BytesIO(drawn))) != Image.open(io.BytesIO(plain)))
+
+
+@pytest.mark.long
+@pytest.mark.skipif(BACKEND != "tensorflow", reason="Only its steps have XLA islands.")
+@pytest.mark.parametrize(("jit_compile", "uses_xla"), [("auto", True), (False, False)])
+def test_jit_compile_false_keeps_xla_out_of_the_whole_step(jit_compile, uses_xla, scenes):
+    import tensorflow as tf
+
+    model = small_detector(
+        roi_layer=krt.layers.RoIPooling(2, 1 / 16),
+        backbone=krt.models.ResNet(10, (16,), width=8),
+        rpn=None,
+    )
+    model.compile(jit_compile=jit_compile)
+    batch = model.batches(scenes)[0]
+    assert np.isfinite(model.train_on_batch(*batch, return_dict=True)["loss"])
+    graph = tf.function(model.train_step, autograph=False).get_concrete_function(batch).graph
+    assert (b"Xla" in graph.as_graph_def().SerializeToString()) == uses_xla

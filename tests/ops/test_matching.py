@@ -2,9 +2,9 @@ import keras
 import numpy as np
 import pytest
 
-from keras_rcnn_tx.data.overlap import overlaps
 from keras_rcnn_tx.layers import Matcher
 from keras_rcnn_tx.ops import matching
+from keras_rcnn_tx.runtime.boxes import overlaps
 from tests.frameworks import array, random_boxes
 
 

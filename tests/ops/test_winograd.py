@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import keras_rcnn_tx as krt
-from keras_rcnn_tx.ops import winograd
+from keras_rcnn_tx.backend import winograd
 from tests.frameworks import array, close, gradients, normal, randomize
 
 
@@ -30,6 +30,6 @@ def test_a_wide_block_takes_it_in_float32_on_a_cpu_and_rounds_little():
     inputs, block = normal(1, 19, 26, 128), krt.layers.ConvBlock(136, 3)
     block.build(inputs.shape)
     randomize(block, scale=0.01)
-    assert winograd.pays(inputs, block.kernel) == (not krt.backend.gpu())
-    assert not winograd.pays(keras.ops.cast(inputs, "bfloat16"), block.kernel)
+    assert winograd.is_faster(inputs, block.kernel) == (not krt.backend.gpu())
+    assert not winograd.is_faster(keras.ops.cast(inputs, "bfloat16"), block.kernel)
     close(block(inputs), plain(inputs, array(block.kernel)) + array(block.bias), 5e-5)

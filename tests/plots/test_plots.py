@@ -5,9 +5,9 @@ import pytest
 
 from keras_rcnn_tx import plots
 from keras_rcnn_tx.data import Detections
-from keras_rcnn_tx.data.lettering import legible, lettered
 from keras_rcnn_tx.plots.figures import panels
 from keras_rcnn_tx.plots.report import plot_confusion
+from keras_rcnn_tx.runtime.images.lettering import legible, lettered
 
 
 def test_a_box_is_drawn_where_it_lies():

@@ -13,8 +13,8 @@ from huggingface_hub import constants
 
 import keras_rcnn_tx as krt
 from keras_rcnn_tx.cli import main
-from keras_rcnn_tx.models.hub import ModelFiles
 from keras_rcnn_tx.pretrained.repository import Repository
+from keras_rcnn_tx.weights.hub import ModelFiles
 
 
 class Hub(http.server.BaseHTTPRequestHandler):

@@ -91,7 +91,9 @@ def processing(folder, **settings):
 )
 def test_each_form_of_size_has_its_rule(tmp_path, settings, expected):
     geometry = processing(tmp_path, **settings).geometry
-    resize = krt.data.resizing.ProcessorResize(*geometry["image_size"], **geometry["resizing"])
+    resize = krt.runtime.images.resizing.ProcessorResize(
+        *geometry["image_size"], **geometry["resizing"]
+    )
     assert resize.size((200, 400)) == expected
 
 

@@ -9,10 +9,10 @@ import torch
 import transformers
 
 import keras_rcnn_tx as krt
-from keras_rcnn_tx.data.resizing import pad_images
 from keras_rcnn_tx.data.synthetic import draw_scenes
 from keras_rcnn_tx.pretrained import detr_processor
 from keras_rcnn_tx.pretrained.repository import Repository
+from keras_rcnn_tx.runtime.arrays import pad_images
 from tests.frameworks import close, reloaded
 
 pytestmark = pytest.mark.reference
@@ -122,7 +122,9 @@ def test_images_get_transformers_sizes_to_the_pixel(size, tmp_path):
     transformers.DetrImageProcessorPil(size=size).save_pretrained(tmp_path)
     (tmp_path / "config.json").write_text("{}")
     geometry = detr_processor.read(Repository(tmp_path)).geometry
-    resize = krt.data.resizing.ProcessorResize(*geometry["image_size"], **geometry["resizing"])
+    resize = krt.runtime.images.resizing.ProcessorResize(
+        *geometry["image_size"], **geometry["resizing"]
+    )
     theirs = transformers.image_utils.get_image_size_for_max_height_width
     if "shortest_edge" in size:
         theirs = transformers.image_transforms.get_size_with_aspect_ratio

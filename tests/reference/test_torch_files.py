@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import keras_rcnn_tx as krt
-from keras_rcnn_tx.pretrained import torch_file
+from keras_rcnn_tx.weights import torch_file
 
 pytestmark = pytest.mark.reference
 WEIGHTS = {"fc.weight": torch.tensor([[1.0, 2.0]]), "fc.bias": torch.tensor([3.0])}

@@ -7,7 +7,7 @@ import pytest
 
 import keras_rcnn_tx as krt
 from keras_rcnn_tx.training import Budget
-from keras_rcnn_tx.training.papers import RECIPES
+from keras_rcnn_tx.training.recipes.papers import PAPERS
 
 
 def conv(inputs, outputs, side=1):
@@ -15,7 +15,7 @@ def conv(inputs, outputs, side=1):
 
 
 def built(name, classes):
-    return RECIPES[name].build([str(k) for k in range(classes)], None)
+    return PAPERS[name].build([str(k) for k in range(classes)], None)
 
 
 @pytest.mark.costly
@@ -44,20 +44,20 @@ def test_transformer_base_has_63_million_weights():
 
 
 def test_the_1x_schedule_warms_up_and_drops_twice():
-    rate = RECIPES["coco-r50-fpn"].schedule(0.02)
+    rate = PAPERS["coco-r50-fpn"].schedule(0.02)
     rates = [rate(0, update / 90_000) for update in (0, 500, 59_000, 61_000, 81_000)]
     assert rates == pytest.approx([2e-5, 0.01001, 0.02, 0.002, 0.0002])
 
 
 def test_accumulated_batches_give_the_update_of_one_large_batch():
-    weight, optimizer = keras.Variable([1.0]), RECIPES["coco-r50-fpn"].optimizer(0.1, 2)
+    weight, optimizer = keras.Variable([1.0]), PAPERS["coco-r50-fpn"].optimizer(0.1, 2)
     for gradient in (1.0, 3.0):
         optimizer.apply([keras.ops.array([gradient])], [weight])
     assert weight.numpy().item() == pytest.approx(1 - 0.1 * (2 + 1e-4), abs=1e-6)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("preset", [*RECIPES, "base"])
+@pytest.mark.parametrize("preset", [*PAPERS, "base"])
 def test_a_recipe_lowers_its_loss_on_real_data(preset, real_data, monkeypatch):
     """Four images or forty sentences, small and without validation, so that it takes a minute."""
     losses, end = [], krt.training.supervisor.Supervisor.on_train_batch_end
@@ -75,7 +75,7 @@ def test_a_recipe_lowers_its_loss_on_real_data(preset, real_data, monkeypatch):
         data = krt.data.load_detection(real_data / ("voc100" if "voc" in preset else "coco"))
         data = data.subset(data.samples[:4])
         options = {"budget": Budget(steps=24), "image_size": 224, "batch_size": 1, "accumulate": 1}
-        rate = RECIPES[preset].learning_rate / RECIPES[preset].images
+        rate = PAPERS[preset].learning_rate / PAPERS[preset].images
         krt.training.train_detector(data, preset=preset, learning_rate=rate, **options)
     print(f"{preset}: loss {losses[3]:.2f} to {losses[-1]:.2f}")
     assert losses[-1] < 0.9 * losses[3]

@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 import keras_rcnn_tx as krt
-from keras_rcnn_tx import devices
-from keras_rcnn_tx.backend import framework
+from keras_rcnn_tx.backend import devices, framework
 from keras_rcnn_tx.data import DetectionData, Resize, Sample
+from keras_rcnn_tx.data.detection.sizing import choose_anchors
 from keras_rcnn_tx.data.synthetic import draw_scenes
-from keras_rcnn_tx.training import Budget, Run, detection_plan, save_model, train
-from keras_rcnn_tx.training.detection_plan import choose_image_size
-from keras_rcnn_tx.training.translation_plan import plan_translator
+from keras_rcnn_tx.training import Budget, Run, save_model, train
+from keras_rcnn_tx.training.recipes import DetectorRecipe
+from keras_rcnn_tx.training.recipes.translator_size import plan_translator
 from tests.frameworks import BACKEND, array
 from tests.small_models import small_transformer
 
@@ -157,15 +157,15 @@ def boxes_of(width, height):
 
 def test_smaller_objects_get_larger_images():
     sizes = [
-        detection_plan.choose_image_size(boxes_of(side, side), Budget())[0] for side in (20, 200)
+        DetectorRecipe(Budget()).affordable_size(boxes_of(side, side))[0] for side in (20, 200)
     ]
     assert sizes[0] > sizes[1]
 
 
 def test_anchors_take_the_shape_of_long_thin_boxes():
     data = boxes_of(200, 20)
-    anchors = detection_plan.choose_anchors(data, Resize(600, 800), (8, 16, 32))
-    shapes = krt.ops.cell_anchors(np.ravel(anchors.sizes), anchors.ratios)
+    sizes, ratios = choose_anchors(data, Resize(600, 800), (8, 16, 32))
+    shapes = krt.ops.cell_anchors(np.ravel(sizes), ratios)
     centred = data[0].boxes - np.tile(data[0].boxes[:, 2:] / 2, 2)
     assert array(krt.ops.pairwise_iou(centred, shapes)).max(axis=1).min() > 0.6
 
@@ -214,5 +214,5 @@ def test_one_strip_among_photos_does_not_set_their_size():
     photos = draw_scenes(9, (64, 96))
     box, label = np.array([[9, 0, 60, 3]], "float32"), np.zeros(1, "int32")
     strip = krt.data.Sample(np.zeros((3, 20000, 3), "uint8"), (3, 20000), box, label, label > 0)
-    short, long = choose_image_size(photos.subset([*photos, strip]), krt.training.Budget())
+    short, long = DetectorRecipe(Budget()).affordable_size(photos.subset([*photos, strip]))
     assert long <= 2 * short

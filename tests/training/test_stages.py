@@ -6,6 +6,8 @@ import keras_rcnn_tx as krt
 from keras_rcnn_tx.data.synthetic import draw_scenes
 from keras_rcnn_tx.training import Budget, Run
 from keras_rcnn_tx.training.detection_stages import DetectorTraining
+from keras_rcnn_tx.training.recipes import RCNNRecipe
+from keras_rcnn_tx.training.recipes.faster_rcnn import alternately
 from tests.label_files import write_scenes
 from tests.small_models import SCENE, small_detector, small_forerunner
 
@@ -29,7 +31,7 @@ def test_which_weights_move_in_each_of_the_four_steps(scenes, tmp_path):
 
     with Run(model, Budget(steps=60), tmp_path / "m.keras") as run:
         stages = DetectorTraining(run, optimizer, lambda step, done: 4e-3, batch_size=4)
-        ends = [weights() for _ in stages.alternately(model, draw_scenes(120, SCENE))]
+        ends = [weights() for _ in alternately(stages, model, draw_scenes(120, SCENE))]
     assert list(map(moved, starts, ends, strict=True)) == [
         {"backbone", "pyramid", "rpn"},
         {"backbone", "pyramid", "box_head"},
@@ -59,9 +61,7 @@ def test_one_call_searches_trains_fits_the_svms_and_saves(scenes, tmp_path, caps
 @pytest.mark.costly
 def test_more_minutes_buy_more_proposals_and_larger_warps(scenes):
     short, long = (
-        krt.training.detection_plan.plan_on_proposals(
-            "rcnn", scenes.subset(scenes.samples * 20), Budget(minutes), weights=None
-        )
+        RCNNRecipe(Budget(minutes), weights=None).new_model(scenes.subset(scenes.samples * 20))
         for minutes in (1e-3, 1e4)
     )
     assert (short.warp_size, short.proposer.count) == (48, 128)

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 import keras_rcnn_tx as krt
-from keras_rcnn_tx.data.overlap import overlaps
+from keras_rcnn_tx.runtime.boxes import overlaps
 from tools.benchmark import accuracy, same_weights
 
 HAS_GPU = torch.cuda.is_available()

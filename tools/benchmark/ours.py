@@ -4,7 +4,7 @@ import keras
 import numpy as np
 
 import keras_rcnn_tx as krt
-from keras_rcnn_tx.backend import to_numpy
+from keras_rcnn_tx.runtime.arrays import to_numpy
 
 
 def policy(precision):
@@ -55,7 +55,7 @@ def faster_rcnn_step(path, samples):
     model = krt.pretrained.load(path.with_suffix(".keras"), policy("fastest"))
     model.compile(keras.optimizers.AdamW(1e-7))
     images, boxes, labels = zip(*samples, strict=True)
-    pad_rows, most = krt.data.detection_batches.pad_rows, max(map(len, labels))
+    pad_rows, most = krt.data.detection.batches.pad_rows, max(map(len, labels))
     batch = np.stack(images), {"boxes": pad_rows(boxes, most), "labels": pad_rows(labels, most, -1)}
     return lambda: float(model.train_on_batch(*batch, return_dict=True)["loss"])
 

@@ -8,14 +8,14 @@ from typing import Any
 
 import keras
 
-from keras_rcnn_tx.errors import InputError
 from keras_rcnn_tx.models.backbones.backbone import Backbone, ImageNetBackbone, KerasBackbone
 from keras_rcnn_tx.models.backbones.ecosystem import adopt_backbone
 from keras_rcnn_tx.models.backbones.mobilenet import MobileNetV3
 from keras_rcnn_tx.models.backbones.resnet import ResNet
 from keras_rcnn_tx.models.backbones.vgg import VGG16
-from keras_rcnn_tx.models.checkpoint import Checkpoint
-from keras_rcnn_tx.models.hub import ModelFiles
+from keras_rcnn_tx.runtime.errors import InputError
+from keras_rcnn_tx.weights.hub import ModelFiles
+from keras_rcnn_tx.weights.tensors import Checkpoint
 
 #: For each name, its architecture and its ImageNet weights on the Hugging Face hub.
 BACKBONES: dict[str, tuple[Callable[..., ImageNetBackbone], str]] = {

@@ -8,11 +8,11 @@ from typing import Any
 import keras
 
 from keras_rcnn_tx.backend import Tensor
-from keras_rcnn_tx.errors import InputError
 from keras_rcnn_tx.layers import ConvBlock, Normalize
 from keras_rcnn_tx.layers.canvas import IMAGENET_MEAN, IMAGENET_STD
-from keras_rcnn_tx.models.checkpoint import Checkpoint
+from keras_rcnn_tx.runtime.errors import InputError
 from keras_rcnn_tx.serialization import Configurable, register
+from keras_rcnn_tx.weights.tensors import Checkpoint
 
 
 class Backbone(Configurable, keras.Model):

@@ -7,9 +7,10 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_rcnn_tx.backend import to_numpy
-from keras_rcnn_tx.errors import InputError
+from keras_rcnn_tx.backend.private import all_layers
 from keras_rcnn_tx.models.backbones.backbone import KerasBackbone, probed_strides
+from keras_rcnn_tx.runtime.arrays import to_numpy
+from keras_rcnn_tx.runtime.errors import InputError
 
 #: The end of a layer's name that only one family has, and its module in `keras.applications`. The
 #: first that is found counts. A model's own name is no guide, since anyone may change it.
@@ -50,7 +51,7 @@ def adopt_backbone(
     the model does not tell. Its batch norm is frozen if it has been trained, since a detector's
     batches are too small to estimate it. Any other model keeps its outputs, and gets 0..255.
     """
-    library, layers = type(model).__module__.partition(".")[0], model._flatten_layers()
+    library, layers = type(model).__module__.partition(".")[0], all_layers(model)
     names = [layer.name for layer in layers]
     family = next((f for end, f in APPLICATIONS.items() if any(n.endswith(end) for n in names)), "")
     given = {key: v for key, v in (("mean", mean), ("std", std)) if v is not None}

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from keras_rcnn_tx.backend import Tensor
-from keras_rcnn_tx.errors import InputError
 from keras_rcnn_tx.layers.max_pool import MaxPool
 from keras_rcnn_tx.models.backbones.backbone import Blocks, ImageNetBackbone
+from keras_rcnn_tx.runtime.errors import InputError
 from keras_rcnn_tx.serialization import register
 
 BLOCKS_A_STAGE = {

@@ -6,7 +6,6 @@ Shapes: B images, M true boxes. Boxes are xyxy pixels.
 import collections
 import contextlib
 import math
-import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
@@ -23,24 +22,29 @@ from keras_rcnn_tx.data import (
     DetectionData,
     Detections,
     Resize,
-    SelectiveSearch,
     Tiling,
 )
-from keras_rcnn_tx.data.conventions import (
+from keras_rcnn_tx.data.ragged import detection_arrays
+from keras_rcnn_tx.layers import DetectionFilter, Linear
+from keras_rcnn_tx.layers.detection_filter import FLOOR
+from keras_rcnn_tx.models.base import TaskModel
+from keras_rcnn_tx.models.detection.image_size import SeenSizes
+from keras_rcnn_tx.runtime.conventions import (
     FILLER,
     check_images,
     check_labels_and_boxes,
     check_targets,
 )
-from keras_rcnn_tx.data.detecting import ANSWERS, Example, Pipeline, Source, answered, image_count
-from keras_rcnn_tx.data.ragged import as_arrays, is_list
-from keras_rcnn_tx.data.resizing import round_up
-from keras_rcnn_tx.errors import InputError, listing
-from keras_rcnn_tx.layers import DetectionFilter, Linear
-from keras_rcnn_tx.layers.detection_filter import FLOOR
-from keras_rcnn_tx.models import exporting
-from keras_rcnn_tx.models.base import TaskModel
-from keras_rcnn_tx.models.detection.image_size import SeenSizes
+from keras_rcnn_tx.runtime.detect import (
+    ANSWERS,
+    DetectionPipeline,
+    GraphInput,
+    Source,
+    image_count,
+    run_in_batches,
+)
+from keras_rcnn_tx.runtime.errors import InputError, listing
+from keras_rcnn_tx.runtime.images.resizing import round_up
 
 BATCH, SMALL_SIDE = 8, 320
 DEFAULT_SIZE = (480, 800)
@@ -81,6 +85,7 @@ class Detector(TaskModel):
     65535 is white.
     """
 
+    task = "detect"
     min_score = _filter_setting("min_score", "The lowest score that is reported.")
     nms_threshold = _filter_setting(
         "nms_threshold", "The IoU above which a box suppresses another."
@@ -230,13 +235,7 @@ class Detector(TaskModel):
             check_labels_and_boxes(targets["labels"], targets["boxes"], len(self.class_names))
 
     def as_batch(self, inputs: Any, targets: Any) -> tuple[Any, Any]:
-        inputs = as_arrays(inputs, lambda key: 0 if key == "proposals" else -1)
-        if not isinstance(targets, Mapping):
-            return inputs, targets
-        lists = {key: rows for key, rows in targets.items() if is_list(rows)}
-        if len({tuple(map(operator.length_hint, rows)) for rows in lists.values()}) > 1:
-            raise InputError(f"Each image needs equally many of {listing(list(lists))}.")
-        return inputs, as_arrays(targets, lambda key: -1 if key == "labels" else 0)
+        return detection_arrays(inputs, targets)
 
     def batches(
         self,
@@ -295,9 +294,9 @@ class Detector(TaskModel):
         batch_size = batch_size or self._batch_size(image_count(images))
         return self.pipeline(batch_size).stream(images, floor, yield_errors)
 
-    def pipeline(self, batch_size: int = 1) -> Pipeline:
+    def pipeline(self, batch_size: int = 1) -> DetectionPipeline:
         """Return this model's compiled graph, with its settings for all that is around it."""
-        return Pipeline(
+        return DetectionPipeline(
             self.compiled_function("detect", self._without_floor, xla=bool(backend.gpu())),
             tuple(self.class_names),
             self.resize,
@@ -309,33 +308,17 @@ class Detector(TaskModel):
             self.stretch_deep,
         )
 
-    def example(self, image: Source, boxes: np.ndarray | None = None) -> Example:
+    def example(self, image: Source, boxes: np.ndarray | None = None) -> GraphInput:
         """Return `image` as `run_graph` takes it, with any `boxes` [R, 4] as its proposals."""
         propose = None if boxes is None else lambda _: boxes
-        return Example.of(image, self.resize, propose, self.stretch_deep)
+        return GraphInput.of(image, self.resize, propose, self.stretch_deep)
 
     def run_graph(
         self, name: str, function: Callable[[Any], dict[str, Tensor]], examples: Iterable[Any]
     ) -> Iterator[tuple[Any, Any]]:
         """Yield each example with what `function` of a batch, compiled under `name`, gives for it."""
         run = self.compiled_function(name, function, xla=bool(backend.gpu()))
-        return answered(run, examples, self.resize.canvas, self._batch_size())
-
-    def export_plan(self) -> exporting.Plan:  # type: ignore[override]
-        pipeline = self.pipeline()
-        shapes: dict[str, Any] = {"images": (None, None, None, 3)}
-        if pipeline.proposer:
-            shapes["proposals"] = (None, None, 4)
-
-        def graph(**inputs: Tensor) -> dict[str, Tensor]:
-            return self(inputs if pipeline.proposer else inputs["images"], training=False)
-
-        settings = {k: v for k, v in vars(pipeline).items() if k not in ("run", "batch_size")}
-        if pipeline.proposer and not isinstance(pipeline.proposer, SelectiveSearch):
-            settings["proposer"] = exporting.detect.own_proposer
-        specs = {name: (shape, "float32") for name, shape in shapes.items()}
-        constants = {"SETTINGS": settings, "MIN_SCORE": self.min_score}
-        return exporting.Plan(graph, specs, exporting.detect, constants)
+        return run_in_batches(run, examples, self.resize.canvas, self._batch_size())
 
     def _batch_size(self, images: int = 0) -> int:
         if gpu := backend.gpu():

@@ -1,6 +1,8 @@
 """Fast R-CNN (Girshick, 2015) and its forerunner SPPNet (He et al., 2014).
 
 Both run the CNN once an image, and cut each proposal out of its feature map.
+
+    image → backbone → map → RoI layer (with the proposals) → box head → NMS → detections
 """
 
 import os
@@ -11,18 +13,18 @@ import keras
 
 from keras_rcnn_tx import layers
 from keras_rcnn_tx.backend import Tensor
+from keras_rcnn_tx.layers.stages import RegionStage
 from keras_rcnn_tx.models.backbones import load_backbone
-from keras_rcnn_tx.models.base import seeded
 from keras_rcnn_tx.models.detection.detector import checked_class_names
 from keras_rcnn_tx.models.detection.losses import class_loss, smooth_l1_box_loss
 from keras_rcnn_tx.models.detection.proposal_detector import ProposalDetector
 from keras_rcnn_tx.models.detection.region_detector import (
     Loss,
+    chosen_maps,
     for_pooling,
     nearest_stride,
-    shared_maps,
 )
-from keras_rcnn_tx.models.detection.stages import RegionStage
+from keras_rcnn_tx.models.parts import seeded
 from keras_rcnn_tx.serialization import register
 
 
@@ -125,5 +127,6 @@ class SPPNet(FastRCNN):
 def _maps(
     images: Tensor, canvas: layers.Canvas, backbone: Any, pyramid: Any, strides: Sequence[int]
 ) -> tuple[list[Tensor], Tensor]:
-    features, size, grown_size = shared_maps(images, canvas, backbone, pyramid, strides)
+    pixels, size, grown_size = canvas(images)
+    features = chosen_maps(backbone(pixels), backbone.strides, grown_size, pyramid, strides)
     return for_pooling(features, grown_size, strides), size

@@ -1,5 +1,13 @@
 """Faster R-CNN (Ren et al., 2015), with or without a feature pyramid.
 
+    image → backbone → (pyramid) → maps → RPN → proposals           `_first_stage`
+                                    │              │
+                                    └─→ RoI layer ←┘ → box head     `RegionStage`
+                                                          │
+                                 detections ← NMS ← boxes and scores
+
+Training takes the same first stage, and samples the anchors and the proposals: see `image_losses`.
+
 Shapes: B images. Boxes are xyxy pixels.
 """
 
@@ -13,21 +21,21 @@ import numpy as np
 from keras_rcnn_tx import layers
 from keras_rcnn_tx.backend import Tensor
 from keras_rcnn_tx.data import Tiling
-from keras_rcnn_tx.data.detecting import Source, each_image, prepared
-from keras_rcnn_tx.data.resizing import round_up
-from keras_rcnn_tx.errors import InputError
+from keras_rcnn_tx.layers.stages import RegionStage, TargetAssigner, anchor_samples
 from keras_rcnn_tx.models.backbones import load_backbone
-from keras_rcnn_tx.models.base import seeded
 from keras_rcnn_tx.models.detection.detector import checked_class_names
 from keras_rcnn_tx.models.detection.losses import class_loss, l1_box_loss, smooth_l1_box_loss
 from keras_rcnn_tx.models.detection.region_detector import (
     Loss,
     RegionDetector,
+    chosen_maps,
     for_pooling,
     nearest_stride,
-    shared_maps,
 )
-from keras_rcnn_tx.models.detection.stages import RegionStage, TargetAssigner, anchor_samples
+from keras_rcnn_tx.models.parts import seeded
+from keras_rcnn_tx.runtime.detect import Source, each_image, prepared
+from keras_rcnn_tx.runtime.errors import InputError
+from keras_rcnn_tx.runtime.images.resizing import round_up
 from keras_rcnn_tx.serialization import register
 
 STRIDES = {"modern": (8, 16, 32), "paper": (16,)}
@@ -95,12 +103,15 @@ class FasterRCNN(RegionDetector):
 
             images = keras.Input((None, None, 3), dtype="float32", name="images")
             features, proposed, size = _first_stage(images, canvas, trunk, pyramid, rpn)
+            regions = (features, proposed["proposals"], proposed["scores"])
+            boxes, scores = stage(*regions)
             super().__init__(
                 images,
                 stage,
-                (features, proposed["proposals"], proposed["scores"]),
+                regions,
                 size,
                 class_names,
+                (boxes, scores),
                 region_assigner=region_assigner,
                 losses=losses,
                 **{"name": "faster_rcnn", **kwargs},
@@ -140,7 +151,7 @@ class FasterRCNN(RegionDetector):
 
         examples = prepared(each_image(images), self.example)
         for example, found in self.run_graph("propose", propose, examples):
-            yield (found["proposals"][found["scores"] >= 0] * example.scale).astype("float32")
+            yield example.to_original.boxes(found["proposals"][found["scores"] >= 0])
 
     def _crop_side(self, tiling: Tiling) -> int:
         # Convolutions do not mind the size, and small crops show more objects for the same work.
@@ -150,9 +161,12 @@ class FasterRCNN(RegionDetector):
 def _first_stage(
     images: Tensor, canvas: layers.Canvas, backbone: Any, pyramid: Any, rpn: layers.RPN
 ) -> tuple[list[Tensor], dict[str, Tensor], Tensor]:
+    """Return the maps to pool from, the RPN's outputs, and the images' sizes."""
     strides = rpn.anchors.strides
-    features, size, grown_size = shared_maps(images, canvas, backbone, pyramid, strides)
-    return for_pooling(features, grown_size, strides), rpn(features, size, grown_size), size
+    pixels, size, grown_size = canvas(images)
+    features = chosen_maps(backbone(pixels), backbone.strides, grown_size, pyramid, strides)
+    proposed = rpn(features, size, grown_size)
+    return for_pooling(features, grown_size, strides), proposed, size
 
 
 def _paper_parts(classes: int, strides: Sequence[int], pyramid: Any) -> dict[str, Any]:

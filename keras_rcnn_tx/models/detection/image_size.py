@@ -4,16 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from keras_rcnn_tx.runtime.arrays import true_sizes
+
 #: So many images settle the size.
 ENOUGH = 256
 #: A size that the model has learned at stays, if the new images are within this factor of it.
 NEAR = 1.25
-
-
-def true_sizes(images: np.ndarray) -> np.ndarray:
-    """Return the (height, width) [B, 2] of `images` [B, H, W, 3], without their padding."""
-    edges = (images[:, :, 0, 0], images[:, 0, :, 0])
-    return np.stack([(edge > -1).sum(axis=1) for edge in edges], axis=-1)
 
 
 class SeenSizes:

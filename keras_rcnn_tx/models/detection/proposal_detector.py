@@ -24,13 +24,13 @@ from keras_rcnn_tx.data import (
     SelectiveSearch,
     read_image,
 )
-from keras_rcnn_tx.data.conventions import checked_proposals
-from keras_rcnn_tx.data.detecting import Source, each_image, prepared
-from keras_rcnn_tx.data.images import UnreadableImage
-from keras_rcnn_tx.errors import InputError
+from keras_rcnn_tx.layers.stages import RegionStage, TargetAssigner
 from keras_rcnn_tx.models.detection.region_detector import RegionDetector
-from keras_rcnn_tx.models.detection.stages import RegionStage, TargetAssigner
 from keras_rcnn_tx.ops import clip_boxes
+from keras_rcnn_tx.runtime.conventions import checked_proposals
+from keras_rcnn_tx.runtime.detect import Source, prepared, with_proposals
+from keras_rcnn_tx.runtime.errors import InputError
+from keras_rcnn_tx.runtime.images.reading import UnreadableImage
 
 
 class ProposalDetector(RegionDetector):
@@ -133,10 +133,7 @@ class ProposalDetector(RegionDetector):
         proposals: Sequence[np.ndarray] | None = None,
     ) -> list[Detections]:
         """Like `Detector.detect`. `proposals` has boxes [R, 4] for each image, in its own pixels."""
-        if proposals is not None:
-            unlabelled = [Sample.unlabelled(image) for image in each_image(images)]
-            images = DetectionData(unlabelled, []).with_proposals(proposals)
-        return super().detect(images, min_score, batch_size)
+        return super().detect(with_proposals(images, proposals), min_score, batch_size)
 
     def _most_proposals(self, data: DetectionData) -> int:
         return max([1, *(len(s.proposals) for s in data if s.proposals is not None)])

@@ -11,13 +11,12 @@ import numpy as np
 
 from keras_rcnn_tx import layers
 from keras_rcnn_tx.backend import Tensor
-from keras_rcnn_tx.data.detecting import ANSWERS, each_image, prepared
-from keras_rcnn_tx.data.images import ImageSource
-from keras_rcnn_tx.errors import InputError, listing
+from keras_rcnn_tx.layers.stages import RegionStage, Samples, TargetAssigner
 from keras_rcnn_tx.models.detection.detector import Detector
-from keras_rcnn_tx.models.detection.losses import Samples
-from keras_rcnn_tx.models.detection.stages import RegionStage, TargetAssigner
 from keras_rcnn_tx.ops.anchors import cells_inside, repeat_edges
+from keras_rcnn_tx.runtime.detect import ANSWERS, each_image, prepared
+from keras_rcnn_tx.runtime.errors import InputError, listing
+from keras_rcnn_tx.runtime.images.reading import ImageSource
 
 Loss = Callable[[Samples], Tensor]
 
@@ -37,6 +36,7 @@ class RegionDetector(Detector):
         stage_inputs: tuple[list[Tensor], Tensor, Tensor],
         image_size: Tensor,
         class_names: Sequence[str],
+        stage_outputs: tuple[Tensor, Tensor] | None = None,
         /,
         *,
         region_assigner: TargetAssigner,
@@ -44,7 +44,7 @@ class RegionDetector(Detector):
         branches: Mapping[str, keras.layers.Layer] | None = None,
         **kwargs: Any,
     ) -> None:
-        boxes, scores = stage(*stage_inputs)
+        boxes, scores = stage_outputs or stage(*stage_inputs)
         if scores.shape[-1] != len(class_names):
             raise InputError(
                 f"The box head has {scores.shape[-1]} classes, but class_names has "
@@ -130,17 +130,14 @@ class RegionDetector(Detector):
         return config
 
 
-def shared_maps(
-    images: Tensor, canvas: layers.Canvas, backbone: Any, pyramid: Any, strides: Sequence[int]
-) -> tuple[list[Tensor], Tensor, Tensor]:
-    """Return the pyramid's maps, or else the backbone's at `strides`, and the canvas's two sizes."""
-    images, size, grown_size = canvas(images)
-    features = backbone(images)
+def chosen_maps(
+    maps: list[Tensor], given: Sequence[int], size: Tensor, pyramid: Any, wanted: Sequence[int]
+) -> list[Tensor]:
+    """Return the pyramid over a backbone's `maps` of the `given` strides, or else the `wanted` ones."""
     if pyramid is None:
-        return [features[backbone.strides.index(stride)] for stride in strides], size, grown_size
-    pairs = zip(features, backbone.strides, strict=True)
-    inside = [cells_inside(level, grown_size, stride) for level, stride in pairs]
-    return pyramid(features, inside), size, grown_size
+        return [maps[given.index(stride)] for stride in wanted]
+    inside = [cells_inside(level, size, stride) for level, stride in zip(maps, given, strict=True)]
+    return pyramid(maps, inside)
 
 
 def for_pooling(features: list[Tensor], size: Tensor, strides: Sequence[int]) -> list[Tensor]:

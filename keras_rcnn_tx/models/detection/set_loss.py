@@ -8,10 +8,10 @@ from typing import NamedTuple
 from keras import ops
 
 from keras_rcnn_tx.backend import Tensor, summed
-from keras_rcnn_tx.data.conventions import FILLER
 from keras_rcnn_tx.ops import IGNORED, generalized_iou, hungarian, match_boxes
 from keras_rcnn_tx.ops.boxes import to_centres
 from keras_rcnn_tx.ops.indexing import gather
+from keras_rcnn_tx.runtime.conventions import FILLER
 from keras_rcnn_tx.serialization import register
 
 BOX_WEIGHT, GIOU_WEIGHT, NO_OBJECT_WEIGHT = 5.0, 2.0, 0.1

@@ -8,18 +8,18 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from keras import ops
 
 from keras_rcnn_tx import backend
 from keras_rcnn_tx.backend import Tensor
-from keras_rcnn_tx.errors import InputError
+from keras_rcnn_tx.models.parts import has_users_code
 from keras_rcnn_tx.models.translation import search
+from keras_rcnn_tx.runtime.errors import InputError
 
-if TYPE_CHECKING:
-    from keras_rcnn_tx.models.translation.translator import Translator
+type Translator = Any  # Its module imports this one.
 
 #: Source tokens times beams in one batch, on a CPU and on a GPU.
 CPU_TOKENS, GPU_TOKENS = 4096, 32768
@@ -73,6 +73,7 @@ class _Program(NamedTuple):
     samples: bool = False
     most_k: int | None = None
     fewer_rows: tuple[int, ...] = ()
+    replay: bool = False
 
 
 def search_all(
@@ -93,6 +94,7 @@ def search_all(
     # Finer shapes waste less arithmetic, but each costs seconds to compile.
     work = model.count_params() * len(sources) * options.beam_size
     fine = not backend.gpu() and (work > WORTH_FINE_SHAPES or not backend.COMPILES)
+    replay = not backend.COMPILES and not has_users_code(model)
     for indices, shape in _plan([len(ids) for ids in sources], options, fine):
         length = _rounded_up(options.max_length) if options.max_length else limit(shape[1])
         batch = np.full(shape, model.pad_id, "int32")
@@ -112,6 +114,7 @@ def search_all(
             samples=options.temperature > 0,
             most_k=options.top_k and _rounded_up(options.top_k),
             fewer_rows=tuple(int(shape[0] / n) for n in shares if fine and shape[0] > 2 * n),
+            replay=replay,
         )
         run = model.compiled_function(program, functools.partial(_search, model, program), xla=True)
         outputs = run(batch, limits, settings, draws)
@@ -179,6 +182,7 @@ def _search(
         settings["length_offset"],
         program.stop_early,
         program.fewer_rows,
+        replay=program.replay,
     )
     decoding = model.start_decoding(source, program.beam_size, program.length)
     if program.beam_size > 1:

@@ -4,49 +4,63 @@ Shapes: B sentences, S source tokens, T target tokens, D channels, K beams.
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import keras
 from keras import ops
 
 from keras_rcnn_tx import layers
-from keras_rcnn_tx.backend import Shape, Tensor
+from keras_rcnn_tx.backend import Tensor
 from keras_rcnn_tx.data import Tokenizer
 from keras_rcnn_tx.layers.dropout import new_dropout
-from keras_rcnn_tx.models.base import seeded
+from keras_rcnn_tx.layers.two_way_lstm import TwoWayLSTM
+from keras_rcnn_tx.models.parts import seeded
 from keras_rcnn_tx.models.translation.search import Decoding
 from keras_rcnn_tx.models.translation.translator import Translator, Vocabulary
 from keras_rcnn_tx.ops.indexing import gather
-from keras_rcnn_tx.serialization import Layer, register
+from keras_rcnn_tx.serialization import register
 
 
-@register
-class TwoWayLSTM(Layer):
-    """Reads [B, S, D] both ways, as far as `is_text` [B, S] reaches.
+@dataclass(frozen=True)
+class Wiring:
+    """The way through the layers, which the Functional graph and search both take."""
 
-    Returns what both directions know at each token [B, S, 2·units], and at their ends [B, 2·units].
-    """
+    source_embedding: layers.TokenEmbedding
+    embedding: layers.TokenEmbedding
+    dropout: Any
+    encoder: TwoWayLSTM
+    decoder: keras.layers.LSTM
+    attention: layers.MultiHeadAttention | None
+    combine: layers.Linear
 
-    def __init__(self, units: int, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.units = units
-        self.onward = keras.layers.LSTM(units, return_sequences=True, name="onward")
-        self.backward = keras.layers.LSTM(units, return_sequences=True, name="backward")
+    def encode(self, source: Tensor, is_text: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the memory [B, S, D], and a summary [B, D] of it."""
+        return self.encoder(self.dropout(self.source_embedding(source)), is_text)
 
-    def build(self, inputs_shape: Shape) -> None:
-        self.onward.build(inputs_shape)
-        self.backward.build(inputs_shape)
+    def decode(
+        self, target: Tensor, state: Any, memory: Any, is_text: Tensor, one_step: bool = False
+    ) -> tuple[Tensor, Any]:
+        """Return the logits [B, T, V] of each next token, from the LSTM's `state`.
 
-    def call(self, inputs: Tensor, is_text: Tensor) -> tuple[Tensor, Tensor]:
-        # Each sentence is turned around in place, so both LSTMs meet its padding last.
-        last = ops.sum(ops.cast(is_text, "int32"), axis=1, keepdims=True) - 1
-        turned = last - ops.arange(ops.shape(inputs)[1], dtype="int32")
-        onward, backward = self.onward(inputs), self.backward(gather(inputs, turned))
-        ends = gather(ops.concatenate([onward, backward], axis=-1), last)[:, 0]
-        return ops.concatenate([onward, gather(backward, turned)], axis=-1), ends
-
-    def compute_output_shape(self, inputs_shape: Shape) -> tuple[Shape, Shape]:
-        return (*inputs_shape[:2], 2 * self.units), (inputs_shape[0], 2 * self.units)
+        In `one_step`, `target` [B, K] is each beam's last token, `memory` is its keys and values,
+        and the next state is returned too.
+        """
+        x = self.dropout(self.embedding(target))
+        if one_step:
+            x, *state = (ops.reshape(part, (-1, part.shape[-1])) for part in (x, *state))
+            _, state = self.decoder.cell(x, state)
+            state = [ops.reshape(part, (-1, target.shape[1], part.shape[-1])) for part in state]
+            x = state[0]
+        else:
+            x = self.decoder(x, initial_state=state)
+        if self.attention and one_step:
+            x = ops.concatenate(
+                [x, self.attention(x, x, value_mask=is_text, cache=memory)[0]], axis=-1
+            )
+        elif self.attention:
+            x = ops.concatenate([x, self.attention(x, memory, value_mask=is_text)], axis=-1)
+        return self.embedding(self.dropout(ops.tanh(self.combine(x))), reverse=True), state
 
 
 @register
@@ -83,12 +97,12 @@ class LSTMTranslator(Translator):
             )
             combine = layers.Linear(width, name="combine")
             drop = new_dropout(dropout)
+            wiring = Wiring(source_table, target_table, drop, encoder, decoder, attention, combine)
 
             inputs = vocabulary.inputs()
             is_text = ops.not_equal(inputs["source"], vocabulary.special_ids[0])
-            memory, summary = encoder(drop(source_table(inputs["source"])), is_text)
-            x = decoder(drop(target_table(inputs["target"])), initial_state=[summary, summary])
-            logits = target_table(drop(_read(x, memory, is_text, attention, combine)), reverse=True)
+            memory, summary = wiring.encode(inputs["source"], is_text)
+            logits, _ = wiring.decode(inputs["target"], [summary, summary], memory, is_text)
         super().__init__(inputs, logits, vocabulary, **{"name": "lstm_translator", **kwargs})
 
         self.width = width
@@ -96,38 +110,22 @@ class LSTMTranslator(Translator):
         self.use_attention = use_attention
         self.seed = seed
         self.source_embedding, self.embedding = source_table, target_table
-        self.encoder, self.decoder, self.attention, self.combine = (
-            encoder,
-            decoder,
-            attention,
-            combine,
-        )
+        self.encoder, self.decoder = encoder, decoder
+        self.attention, self.combine = attention, combine
+        self.wiring = wiring
 
     def start_decoding(self, source: Tensor, beams: int, length: int) -> Decoding:
         is_text = ops.not_equal(source, self.pad_id)
-        memory, summary = self.encoder(self.source_embedding(source), is_text)
-        units = self.decoder.units
+        memory, summary = self.wiring.encode(source, is_text)
         cache = self.attention.keys_and_values(memory) if self.attention else ()
 
         def step(tokens: Tensor, position: Tensor, state: Any) -> tuple[Tensor, Any]:
             *cells, is_text, cache = state
-            rows = [ops.reshape(part, (-1, units)) for part in cells]
-            _, rows = self.decoder.cell(self.embedding(ops.reshape(tokens, (-1,))), rows)
-            cells = [ops.reshape(part, (-1, beams, units)) for part in rows]
-            x = _read(cells[0], cells[0], is_text, self.attention, self.combine, cache or None)
-            return self.embedding(x, reverse=True), (*cells, is_text, cache)
+            logits, cells = self.wiring.decode(tokens, cells, cache, is_text, one_step=True)
+            return logits, (*cells, is_text, cache)
 
         def reorder(state: Any, parents: Tensor) -> Any:
             return gather(state[0], parents), gather(state[1], parents), *state[2:]
 
         first = ops.repeat(summary[:, None], beams, axis=1)
         return Decoding((first, first, is_text, cache), step, reorder)
-
-
-def _read(
-    x: Tensor, memory: Tensor, is_text: Tensor, attention: Any, combine: Any, cache: Any = None
-) -> Tensor:
-    if attention:
-        context = attention(x, memory, value_mask=is_text, cache=cache)
-        x = ops.concatenate([x, context[0] if cache else context], axis=-1)
-    return ops.tanh(combine(x))

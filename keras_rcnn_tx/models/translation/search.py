@@ -3,7 +3,7 @@
 Shapes: B sentences, K beams, up to L tokens from a vocabulary of V.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import keras
@@ -39,6 +39,8 @@ class Rules(NamedTuple):
     stop_early: bool = False
     #: Smaller and smaller batches, to which search moves once the open sentences fit.
     fewer_rows: tuple[int, ...] = ()
+    #: Whether every step is known to make the same calls; see `backend.while_loop`.
+    replay: bool = False
 
     def penalty(self, length: Tensor) -> Tensor:
         """Return what a log-probability is divided by: equation 14 of Wu et al. (2016)."""
@@ -57,11 +59,15 @@ class Rules(NamedTuple):
         return ops.where(here, token[..., None], tokens)
 
 
-def _until_closed(advance: Callable[..., Any], now: Any, state: Any, sizes: Sequence[int]) -> Any:
-    """Advance `now` and `state` until no sentence is open, leaving closed ones behind at `sizes`."""
+def _until_closed(advance: Callable[..., Any], now: Any, state: Any, rules: Rules) -> Any:
+    """Advance `now` and `state` until no sentence is open, leaving closed ones behind as it goes."""
+    sizes = rules.fewer_rows
     size = sizes[0] if sizes else 0
     now, state = while_loop(
-        lambda now, _: ops.sum(ops.cast(now.open, "int32")) > size, advance, (now, state)
+        lambda now, _: ops.sum(ops.cast(now.open, "int32")) > size,
+        advance,
+        (now, state),
+        rules.replay,
     )
     if not sizes:
         return now
@@ -69,7 +75,7 @@ def _until_closed(advance: Callable[..., Any], now: Any, state: Any, sizes: Sequ
     few, state = keras.tree.map_structure(
         lambda x: take_rows(x, rows) if len(x.shape) else x, (now, state)
     )
-    rest = _until_closed(advance, few, state, sizes[1:])
+    rest = _until_closed(advance, few, state, rules._replace(fewer_rows=sizes[1:]))
     fields = zip(now, rest, strict=True)
     return type(now)(
         *(ops.scatter_update(a, rows[:, None], b) if len(a.shape) else b for a, b in fields)
@@ -117,7 +123,7 @@ def follow_one_path(
         zeros,
         rules.limits[:, None] > 0,
     )
-    path = _until_closed(advance, first, decoding.state, rules.fewer_rows)
+    path = _until_closed(advance, first, decoding.state, rules)
     return path.tokens, path.log_probability / rules.penalty(ops.maximum(path.length, 1))
 
 
@@ -214,7 +220,7 @@ def beam_search(decoding: Decoding, rules: Rules, beams: int, n_best: int) -> tu
         filled(IMPOSSIBLE, "float32", places),
         rules.limits[:, None] > 0,
     )
-    last = _until_closed(advance, first, decoding.state, rules.fewer_rows)
+    last = _until_closed(advance, first, decoding.state, rules)
     return last.finished[:, :n_best], last.finished_scores[:, :n_best]
 
 

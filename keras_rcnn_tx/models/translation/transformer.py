@@ -5,21 +5,23 @@ Shapes: B sentences, S source tokens, T target tokens, D channels, K beams, L to
 
 import contextlib
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from keras import ops
 
 from keras_rcnn_tx import layers
-from keras_rcnn_tx.backend import Tensor, to_numpy
+from keras_rcnn_tx.backend import Tensor
 from keras_rcnn_tx.data import Tokenizer
-from keras_rcnn_tx.errors import InputError, listing
 from keras_rcnn_tx.layers.dropout import new_dropout
-from keras_rcnn_tx.models.base import seeded
-from keras_rcnn_tx.models.stacks import Decoder, Encoder
+from keras_rcnn_tx.layers.stacks import Decoder, Encoder
+from keras_rcnn_tx.models.parts import seeded
 from keras_rcnn_tx.models.translation.search import Decoding
 from keras_rcnn_tx.models.translation.translator import Translator, Vocabulary
 from keras_rcnn_tx.ops.indexing import gather
+from keras_rcnn_tx.runtime.arrays import to_numpy
+from keras_rcnn_tx.runtime.errors import InputError, listing
 from keras_rcnn_tx.serialization import clone, register
 
 _SETTINGS = (
@@ -41,6 +43,52 @@ PRESETS = {
         "big": (1024, 16, 4096, 6, 6, 0.3, False),
     }.items()
 }
+
+
+@dataclass(frozen=True)
+class Wiring:
+    """Figure 1 of the paper. The Functional graph, packed training and search all run these two."""
+
+    source_embedding: layers.TokenEmbedding
+    target_embedding: layers.TokenEmbedding
+    output: layers.TokenEmbedding
+    positions: layers.PositionalEncoding | None
+    dropout: Any
+    encoder: Encoder
+    decoder: Decoder
+
+    def encode(self, source: Tensor, offset: Tensor = None, **options: Any) -> Tensor:
+        """Return the memory [B, S, D]. The `options` are masks, and `training`."""
+        return self.encoder(self._embed(self.source_embedding, source, offset, options), **options)
+
+    def decode(
+        self,
+        target: Tensor,
+        memory: Tensor,
+        offset: Tensor = None,
+        cache: Any = None,
+        **options: Any,
+    ) -> tuple[Tensor, Any]:
+        """Return the logits [B, T, V] of each next token, and the cache.
+
+        With a `cache`, which holds the memory too, `target` [B, K] is each beam's token at `offset`.
+        """
+        if cache is None:
+            x = self._embed(self.target_embedding, target, offset, options)
+            x = self.decoder(x, memory, **options)
+        else:
+            x = self._embed(self.target_embedding, ops.reshape(target, (-1, 1)), offset, options)
+            x = ops.reshape(x, (-1, target.shape[1], x.shape[-1]))
+            x, cache = self.decoder.step(x, offset, cache, **options)
+        return self.output(x, reverse=True), cache
+
+    def _embed(
+        self, table: layers.TokenEmbedding, ids: Tensor, offset: Tensor, options: Any
+    ) -> Tensor:
+        x = table(ids)
+        if self.positions:
+            x = self.positions(x) if offset is None else self.positions(x, offset=offset)
+        return self.dropout(x, training=options.get("training"))
 
 
 @register
@@ -118,20 +166,26 @@ class Transformer(Translator):
             )
             tables = vocabulary.embeddings(embedding or size["width"], tie_output)
             drop = new_dropout(size["embedding_dropout"], name="embedding_dropout")
-
-            def embed(table: layers.TokenEmbedding, ids: Tensor) -> Tensor:
-                return drop(encoding(table(ids)) if encoding and not biases[0] else table(ids))
+            wiring = Wiring(
+                tables[0],
+                tables[1],
+                tables[2],
+                None if biases[0] else encoding or None,
+                drop,
+                encoder,
+                decoder,
+            )
 
             inputs = vocabulary.inputs()
             is_text = ops.not_equal(inputs["source"], vocabulary.special_ids[0])
-            memory = encoder(embed(tables[0], inputs["source"]), mask=is_text)
-            decoded = decoder(embed(tables[1], inputs["target"]), memory, memory_mask=is_text)
-            logits = tables[2](decoded, reverse=True)
+            memory = wiring.encode(inputs["source"], mask=is_text)
+            logits, _ = wiring.decode(inputs["target"], memory, memory_mask=is_text)
         super().__init__(inputs, logits, vocabulary, **{"name": "transformer", **kwargs})
 
         for name, value in size.items():
             setattr(self, name, value)
         self.preset = preset
+        self.wiring = wiring
         self.encoder = encoder
         self.decoder = decoder
         self.positions: Any = encoding
@@ -151,10 +205,6 @@ class Transformer(Translator):
     def add_norm(self) -> layers.AddNorm:
         return self.encoder.block.add_norm
 
-    def _embed(self, table: layers.TokenEmbedding, ids: Tensor, offset: Tensor = 0) -> Tensor:
-        adds = self.positions and not self.encoder.relative_bias
-        return self.positions(table(ids), offset=offset) if adds else table(ids)
-
     @property
     def can_pack(self) -> bool:
         # A part of the user's own might look at a token's place in its row.
@@ -163,32 +213,26 @@ class Transformer(Translator):
 
     def packed_logits(self, source: Tensor, target: Tensor, training: bool | None) -> Tensor:
         """Each sentence counts its own positions, and sees only itself and its own source."""
-        drop = self.get_layer("embedding_dropout")
         shifted = self._shifted(target)
         shifted = ops.where(ops.equal(shifted, self.end_id), self.start_id, shifted)
 
-        def sentence_numbers(ids: Tensor) -> Tensor:
+        def numbered(ids: Tensor) -> tuple[Tensor, Tensor]:
+            """Return each token's sentence, and minus the place at which that sentence starts."""
             ends = ops.cast(ops.equal(ids, self.end_id), "int32")
-            return ops.cumsum(ends, axis=1) - ends
+            numbers = ops.cumsum(ends, axis=1) - ends
+            return numbers, -ops.sum(
+                ops.cast(numbers[:, :, None] > numbers[:, None], "int32"), axis=-1
+            )
 
-        def embed(table: layers.TokenEmbedding, ids: Tensor, numbers: Tensor) -> Tensor:
-            starts = ops.sum(ops.cast(numbers[:, :, None] > numbers[:, None], "int32"), axis=-1)
-            return drop(self._embed(table, ids, -starts), training=training)
+        def alike(queries: Tensor, keys: Tensor) -> Tensor:
+            return ops.equal(queries[:, :, None], keys[:, None])
 
-        theirs, ours = sentence_numbers(source), sentence_numbers(target)
-        memory = self.encoder(
-            embed(self.source_embedding, source, theirs),
-            attention_mask=ops.equal(theirs[:, :, None], theirs[:, None]),
-            training=training,
+        (theirs, source_offset), (ours, target_offset) = numbered(source), numbered(target)
+        memory = self.wiring.encode(
+            source, source_offset, attention_mask=alike(theirs, theirs), training=training
         )
-        decoded = self.decoder(
-            embed(self.target_embedding, shifted, ours),
-            memory,
-            attention_mask=ops.equal(ours[:, :, None], ours[:, None]),
-            cross_attention_mask=ops.equal(ours[:, :, None], theirs[:, None]),
-            training=training,
-        )
-        return self.embedding(decoded, reverse=True)
+        masks = {"attention_mask": alike(ours, ours), "cross_attention_mask": alike(ours, theirs)}
+        return self.wiring.decode(shifted, memory, target_offset, training=training, **masks)[0]
 
     def start_decoding(self, source: Tensor, beams: int, length: int) -> Decoding:
         """Decode a sentence's K beams as K queries into one cache of K·L places.
@@ -197,32 +241,19 @@ class Transformer(Translator):
         moves that mask and never the cache, and the memory is not copied for each beam.
         """
         is_text = ops.not_equal(source, self.pad_id)
-        memory = self.encoder(self._embed(self.source_embedding, source), mask=is_text)
-        blocks, batch = self.decoder.blocks, ops.shape(source)[0]
-        rooms, remembered = zip(
-            *(b.start_cache(memory, beams * length) for b in blocks), strict=True
-        )
+        memory = self.wiring.encode(source, mask=is_text)
         places, lanes = ops.arange(beams * length, dtype="int32"), ops.arange(beams, dtype="int32")
 
         def step(tokens: Tensor, position: Tensor, state: Any) -> tuple[Tensor, Any]:
-            ancestors, rooms, remembered, is_text = state
+            ancestors, cache, is_text = state
             ancestors = ancestors | ops.equal(places, position * beams + lanes[:, None])
-            x = self._embed(self.target_embedding, ops.reshape(tokens, (-1, 1)), position)
-            x, bias = ops.reshape(x, (-1, beams, x.shape[-1])), None
-            if self.decoder.relative_bias:
-                bias = self.decoder.relative_bias(ops.reshape(position, (1,)), places // beams)
-            shared = {"memory_mask": is_text, "attention_mask": ancestors, "bias": bias}
-            shared["token_positions"], written = ops.zeros_like(lanes) + position, []
-            # The cache stands in for the memory, so a block's second argument goes unread.
-            for block, cache in zip(blocks, zip(rooms, remembered, strict=True), strict=True):
-                x, (room, _) = block(x, x, cache=cache, cache_index=position * beams, **shared)
-                written.append(room)
-            logits = self.embedding(self.decoder.norm(x), reverse=True)
-            return logits, (ancestors, tuple(written), remembered, is_text)
+            masks = {"memory_mask": is_text, "attention_mask": ancestors}
+            logits, cache = self.wiring.decode(tokens, None, position, cache, **masks)
+            return logits, (ancestors, cache, is_text)
 
-        nobody = ops.zeros((batch, beams, beams * length), "bool")
+        nobody = ops.zeros((ops.shape(source)[0], beams, beams * length), "bool")
         return Decoding(
-            (nobody, rooms, remembered, is_text),
+            (nobody, self.decoder.start_cache(memory, beams, length), is_text),
             step,
             lambda state, parents: (gather(state[0], parents), *state[1:]),
         )

@@ -3,10 +3,8 @@
 Shapes: B sentences, S source tokens, T target tokens, a vocabulary of V.
 """
 
-import base64
 import functools
 import itertools
-import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -19,14 +17,14 @@ from keras_rcnn_tx.backend import Tensor
 from keras_rcnn_tx.console import say
 from keras_rcnn_tx.data import PackedBatches, ParallelText, Tokenizer, TranslationBatches
 from keras_rcnn_tx.data.ragged import as_arrays
-from keras_rcnn_tx.data.translating import Lines
-from keras_rcnn_tx.errors import InputError
 from keras_rcnn_tx.layers import TokenEmbedding
-from keras_rcnn_tx.models import exporting
 from keras_rcnn_tx.models.base import TaskModel
-from keras_rcnn_tx.models.translation.generation import SearchOptions, search_all, search_in_graph
+from keras_rcnn_tx.models.translation.generation import SearchOptions, search_all
 from keras_rcnn_tx.models.translation.search import Decoding
 from keras_rcnn_tx.ops.cross_entropy import smoothed_cross_entropy
+from keras_rcnn_tx.runtime.arrays import to_numpy
+from keras_rcnn_tx.runtime.errors import InputError
+from keras_rcnn_tx.runtime.translate import TranslationPipeline
 from keras_rcnn_tx.serialization import clone
 
 
@@ -83,6 +81,8 @@ class Translator(TaskModel):
     `losses` replaces "token_loss" or adds to it, with functions of logits and targets that return
     [B, T].
     """
+
+    task = "translate"
 
     def __init__(
         self,
@@ -243,7 +243,7 @@ class Translator(TaskModel):
 
         With `n_best`, they are [B, n_best, T]. For the `options` see `SearchOptions`.
         """
-        rows = [backend.to_numpy(row) for row in ids]
+        rows = [to_numpy(row) for row in ids]
         for row in rows:
             if row.ndim != 1:
                 raise InputError(
@@ -299,25 +299,9 @@ class Translator(TaskModel):
         """Return the ids of each text, after `prefix` or else the model's own."""
         return self._lines(prefix).encode(texts)
 
-    def export_plan(  # type: ignore[override]
-        self, beam_size: int = 4, prefix: str | None = None
-    ) -> exporting.Plan:
-        def graph(source: Tensor) -> dict[str, Tensor]:
-            return search_in_graph(self, SearchOptions(beam_size), source)
-
-        specs = {"source": ((None, None), "int32")}
-        if self.tokenizer is None:
-            return exporting.Plan(graph, specs)
-        lines = vars(self._lines(prefix)).copy()
-        tokenizer = lines.pop("tokenizer")
-        constants = {"SETTINGS": lines, "TOKENIZER": type(tokenizer)}
-        files = {"tokenizer.json": json.dumps(tokenizer.get_config()).encode()}
-        files["tokenizer.model"] = base64.b64decode(tokenizer.model)
-        return exporting.Plan(graph, specs, exporting.translate, constants, files)
-
-    def _lines(self, prefix: str | None) -> Lines:
+    def _lines(self, prefix: str | None) -> TranslationPipeline:
         prefix = self.prefix if prefix is None else prefix
-        return Lines(self.checked_tokenizer, prefix, self.max_source_length)
+        return TranslationPipeline(self.checked_tokenizer, prefix, self.max_source_length)
 
     @property
     def checked_tokenizer(self) -> Tokenizer:

@@ -1,0 +1,1 @@
+"""Labelled images: their files, the data set, augmentation and batches."""

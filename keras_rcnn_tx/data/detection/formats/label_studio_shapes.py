@@ -1,0 +1,71 @@
+"""The box around a Label Studio region, as shares of the image's sides."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from keras_rcnn_tx.data.detection.formats import shapes
+from keras_rcnn_tx.data.detection.formats.record import number
+
+#: The fields that say where a region is.
+GEOMETRY = ("x", "y", "width", "height", "rotation", "radiusX", "radiusY", "points", "rle")
+
+
+def is_keypoint(value: dict[str, Any]) -> bool:
+    return "x" in value and not {"height", "radiusX"} & value.keys()
+
+
+def corners(
+    value: dict[str, Any], size: tuple[float, float], where: str
+) -> tuple[float, ...] | None:
+    """Return the box around a rectangle, polygon, ellipse or brush, and None for anything else."""
+    height, width = size
+
+    def pixels(across: str, down: str) -> tuple[float, float]:
+        # Shapes are in per cent of each side, and turn in units that are alike both ways.
+        return number(value[across], where) * width / 100, number(value[down], where) * height / 100
+
+    degrees = number(value.get("rotation") or 0, where)
+    if "points" in value:
+        return shapes.enclosing([number(v, where) / 100 for xy in value["points"] for v in xy])
+    if "rle" in value:
+        try:
+            box = shapes.around_runs(_painted(value["rle"], int(height * width)), int(width))
+        except ValueError:
+            return None
+    elif "radiusX" in value:  # Here x and y are the centre.
+        box = shapes.around_ellipse(*pixels("x", "y"), *pixels("radiusX", "radiusY"), degrees)
+    elif "height" in value:
+        (x, y), (across, down) = pixels("x", "y"), pixels("width", "height")
+        box = shapes.around_turned((x, y, x + across, y + down), degrees, pivot=(x, y))
+    else:
+        return None
+    return box[0] / width, box[1] / height, box[2] / width, box[3] / height
+
+
+def _painted(code: list[int], pixels: int) -> Iterator[tuple[int, int]]:
+    """Yield the runs of pixels that a brush's code paints, or raise ValueError if it is damaged.
+
+    The code is a stream of bits. Its header has the count of RGBA values, their width, and four
+    widths for a length. Each block then has a length, and either one value or that many.
+    """
+    bits, at = "".join(f"{byte:08b}" for byte in bytes(code)), 0
+
+    def take(count: int) -> int:
+        nonlocal at
+        at += count
+        if at > len(bits):
+            raise ValueError("The code is cut short.")
+        return int(bits[at - count : at], 2)
+
+    total, value_bits = take(32), take(5) + 1
+    length_bits = [take(4) + 1 for _ in range(4)]
+    if total != 4 * pixels:
+        raise ValueError("The code is for an image of another size.")
+    done = 0
+    while done < total:
+        repeats, length = take(1), take(length_bits[take(2)]) + 1
+        for step in [length] if repeats else [1] * length:
+            # A pixel's last value is its opacity, so these are the pixels whose opacity is set.
+            if take(value_bits):
+                yield done // 4, (done + step) // 4
+            done += step

@@ -1,0 +1,192 @@
+"""From a data set's files to `DetectionData`."""
+
+import collections
+import os
+import re
+from pathlib import Path
+
+import numpy as np
+
+from keras_rcnn_tx.console import say_problems
+from keras_rcnn_tx.data.detection.dataset import DetectionData
+from keras_rcnn_tx.data.detection.formats.record import Annotations, Record, plain_name
+from keras_rcnn_tx.data.detection.layout import Layout
+from keras_rcnn_tx.data.detection.placement import agreed, place_boxes, settle_sides_or_corners
+from keras_rcnn_tx.data.detection.splits import SPELLINGS, NoSuchSplit, canonical
+from keras_rcnn_tx.runtime.errors import InputError, listing
+from keras_rcnn_tx.runtime.images.reading import read_header
+from keras_rcnn_tx.runtime.instances import Sample
+
+
+def load_detection(
+    path: str | os.PathLike[str],
+    split: str | None = None,
+    images: str | os.PathLike[str] | None = None,
+    exif: str = "upright",
+) -> DetectionData:
+    """Read a data set in any format of `docs/data.md` from its folder or its annotation file.
+
+    `split` picks the images of one split; without it, all are read. `images` is the folder of the
+    images, where it is not near the annotations. `exif` says whether the boxes of a rotated photo
+    were drawn on the "upright" view or on the pixels as "stored", where its recorded size does not
+    tell. What was left out or mended is printed, and listed in the result's `problems`.
+    """
+    data = read_detection(path, split, images, exif)
+    say_problems(data.problems)
+    return data
+
+
+def read_detection(
+    path: str | os.PathLike[str],
+    split: str | None = None,
+    images: str | os.PathLike[str] | None = None,
+    exif: str = "upright",
+) -> DetectionData:
+    """`load_detection`, for a caller that reports the problems itself."""
+    if exif not in ("upright", "stored"):
+        raise InputError(f"exif is 'upright' or 'stored', not {exif!r}.")
+    layout = Layout(Path(path), Path(images) if images else None)
+    found = layout.annotations()
+    records = [record for annotations in found for record in annotations.records]
+    problems = [problem for annotations in found for problem in annotations.problems]
+    problems += layout.problems
+    if not records:
+        raise InputError(
+            f"{path} holds no Pascal VOC (.xml), COCO (.json), YOLO (.txt) or CSV annotations. "
+            + " ".join(problems[:3])
+        )
+    wanted = split and canonical(split)
+    by_image, splits = _locate(records, layout, wanted, problems)
+
+    chosen = [image for image in by_image if not wanted or wanted in splits[image]]
+    if not chosen:
+        known = sorted(set().union(*splits.values()))
+        remedy = f"It has {listing(known)}." if known else "It has no splits, so name none."
+        raise NoSuchSplit(f"{path} has no split '{split}'. {remedy}")
+    names, category_ids = _classes(found, problems)
+
+    headers = {}
+    for image in chosen:
+        try:
+            headers[image] = read_header(image)
+        except InputError as error:
+            problems.append(f"{error}. It is left out.")
+    settle_sides_or_corners(((r, *h) for i, h in headers.items() for r in by_image[i]), problems)
+
+    samples, numbers = [], {name: label for label, name in enumerate(names)}
+    for image, header in headers.items():
+        record = agreed(by_image[image], image, *header, exif)
+        size, corners, kept = place_boxes(record, *header, exif, problems)
+        boxes = [record.boxes[index] for index in kept]
+        areas = [box.area for box in boxes if box.area is not None]
+        samples.append(
+            Sample(
+                image,
+                size,
+                corners,
+                labels=np.array([numbers[plain_name(box.name)] for box in boxes], "int32"),
+                ignore=np.array([box.ignore for box in boxes], bool),
+                crowd=np.array([box.crowd for box in boxes], bool),
+                areas=np.array(areas, "float32") if len(areas) == len(boxes) else None,
+                splits=frozenset(splits[image]),
+                image_id=record.image_id,
+            )
+        )
+    return DetectionData(samples, names, category_ids, problems)
+
+
+def _classes(found: list[Annotations], problems: list[str]) -> tuple[list[str], list[int] | None]:
+    """Return the declared names and then the others, and their ids if each has its own."""
+    ids = {plain_name(name): key for a in reversed(found) for name, key in a.classes.items()}
+    declared = dict.fromkeys(
+        plain_name(name) for annotations in found for name in annotations.classes
+    )
+    used = {box.name for a in found for record in a.records for box in record.boxes}
+    names = [*declared, *sorted(set(map(plain_name, used)) - set(declared))]
+    alike = collections.defaultdict(list)
+    for name in names:
+        alike[re.sub(r"[\s_\u200c\u200d]", "", name.casefold())].append(name)
+    # "a" and "A" may well be two classes, so only their owner can say.
+    problems += [
+        f"{listing([repr(name) for name in twins])} are separate classes. If they are one, spell them alike."
+        for twins in alike.values()
+        if len(twins) > 1
+    ]
+    numbered = [key for name in names if (key := ids.get(name)) is not None]
+    return names, numbered if len(set(numbered)) == len(names) else None
+
+
+def _locate(
+    records: list[Record], layout: Layout, wanted: str | None, problems: list[str]
+) -> tuple[dict[Path, list[Record]], dict[Path, set[str]]]:
+    """Return each image's records and splits. Refuse, all at once, the images that are lost."""
+    listed = layout.listed_splits(wanted, problems)
+
+    def splits_of(record: Record, image: Path) -> set[str]:
+        if image in layout.stated and (not wanted or wanted in SPELLINGS):
+            return layout.stated[image]
+        named = {record.split} if record.split else listed.get(image)
+        named = named or layout.folder_splits(record.source, image, wanted)
+        return layout.stated[image] | (named & {wanted}) if image in layout.stated else named
+
+    by_image: dict[Path, list[Record]] = collections.defaultdict(list)
+    splits: dict[Path, set[str]] = collections.defaultdict(set)
+    lost = []
+    for match in layout.match(records, problems):
+        record = match.record
+        if match.image:
+            by_image[match.image].append(record)
+            splits[match.image] |= splits_of(record, match.image)
+        elif not wanted or layout.folder_splits(record.source, None, wanted) <= {wanted}:
+            source = os.path.relpath(record.source, layout.root)
+            lost.append(f"{record.references[-1]} (from {source}) {match.fault}")
+    if lost:
+        raise InputError(
+            f"{len(lost)} labelled images cannot be found under {layout.image_root}. Name their "
+            "folder with --images (images=), or remove their labels.\n  " + "\n  ".join(lost[:50])
+        )
+    if twice := sum(len(own) - 1 for own in by_image.values()):
+        problems.append(f"{twice} records repeat another file's labels; each image counts once.")
+
+    for image in _backgrounds(by_image, listed, layout, problems):
+        by_image[image] = [Record(image, [image.name])]
+        splits[image] = splits_of(by_image[image][0], image)
+    if wanted == "trainval":
+        splits = {i: s | {wanted} if s & {"train", "val"} else s for i, s in splits.items()}
+    return dict(sorted(by_image.items())), splits
+
+
+def _backgrounds(
+    by_image: dict[Path, list[Record]],
+    listed: dict[Path, set[str]],
+    layout: Layout,
+    problems: list[str],
+) -> list[Path]:
+    """Return the images without labels that are meant as background, and report the other ones."""
+    kinds, yolo_splits = {}, set()
+    for image, (record, *others) in by_image.items():
+        kinds[image.parent] = record.has_own_file and record.source.suffix.lower()
+        if any(r.source.suffix.lower() == ".txt" for r in (record, *others)):
+            yolo_splits |= layout.stated.get(image, set())
+    background, left_out = [], collections.defaultdict(list)
+    images = dict.fromkeys([*layout.index.paths, *layout.named])
+    for image in images if layout.is_whole_folder else ():
+        if image in by_image or (image in layout.outside and image not in layout.stated):
+            continue
+        # YOLO has no file for an image without objects; in VOC only a split list vouches for one.
+        kind, stated = kinds.get(image.parent), layout.stated.get(image, set())
+        if layout.is_ruled(image) or image in layout.named:
+            is_background = bool(stated & yolo_splits)
+        else:
+            is_background = kind == ".txt" or (kind == ".xml" and image in listed)
+        if is_background:
+            background.append(image)
+        elif kind is not None or image in layout.named or image.is_relative_to(layout.root):
+            left_out[image.parent].append(image.name)
+    if background:
+        names = [image.name for image in background]
+        problems.append(f"No label file, so taken to show no objects: {listing(names, 5)}.")
+    problems += [
+        f"{folder}: no labels, so left out: {listing(n, 5)}." for folder, n in left_out.items()
+    ]
+    return background

@@ -1,0 +1,1 @@
+"""Pairs of sentences: their files, and batches."""

@@ -1,0 +1,153 @@
+"""How the two stages of an R-CNN turn their predictions into samples to learn from, or answers.
+
+Shapes: B images, A anchors, R regions, S samples, K classes.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import keras
+from keras import ops
+
+from keras_rcnn_tx.backend import Tensor
+from keras_rcnn_tx.layers.box_coder import BoxCoder
+from keras_rcnn_tx.layers.sampling import BalancedSampler, Matcher
+from keras_rcnn_tx.ops.indexing import gather
+from keras_rcnn_tx.ops.matching import IGNORED
+from keras_rcnn_tx.serialization import Float32Layer, register
+
+
+class Samples(NamedTuple):
+    """What one stage predicted for its sampled boxes, beside the truth."""
+
+    references: Tensor  # [B, S, 4]: the anchors or proposals
+    logits: Tensor  # [B, S, 1 + K], background first
+    deltas: Tensor  # [B, S, 4], for the true class
+    true_classes: Tensor  # [B, S]: 0 is background, and -1 an empty place
+    targets: dict[str, Tensor]  # each target [B, S, ...] of the matched object, for the foreground
+    coder: BoxCoder
+    branches: dict[str, Tensor]  # each branch's output [B, S, ...]
+
+    @property
+    def true_boxes(self) -> Tensor:
+        return self.targets["boxes"]
+
+    @property
+    def boxes(self) -> Tensor:
+        """The predicted boxes [B, S, 4]."""
+        return self.coder.decode(self.deltas, self.references)
+
+    def average(self, values: Tensor, foreground_only: bool = False) -> Tensor:
+        """Return the sum [B] of `values` [B, S] over the samples, divided by their number."""
+        counted = self.true_classes >= (1 if foreground_only else 0)
+        total = ops.sum(ops.where(counted, values, 0.0), axis=1)
+        return total / ops.maximum(
+            ops.sum(ops.cast(self.true_classes >= 0, "float32"), axis=1), 1.0
+        )
+
+
+@register
+class TargetAssigner(Float32Layer):
+    """Matches candidate boxes to the truth and samples them.
+
+    Returns the indices [B, S] of the sampled candidates, their true classes [B, S] (0 for
+    background, -1 for an empty place) and the indices [B, S] of their true boxes.
+
+    >>> box = ops.array([[[0.0, 0.0, 9.0, 9.0]]])
+    >>> targets = {"boxes": box, "labels": ops.array([[4]]), "ignore": ops.array([[False]])}
+    >>> assigner = TargetAssigner(Matcher(), BalancedSampler(2))
+    >>> ops.convert_to_numpy(assigner(box, ops.array([[True]]), targets)[1]).tolist()
+    [[5, -1]]
+    """
+
+    def __init__(self, matcher: Matcher, sampler: BalancedSampler, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.matcher = matcher
+        self.sampler = sampler
+        self.built = True
+
+    def call(
+        self, candidates: Tensor, usable: Tensor, targets: Any, training: bool | None = None
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        # Padding must not be any box's best candidate.
+        candidates = ops.where(usable[..., None], candidates, 0.0)
+        matched = self.matcher(candidates, targets["boxes"], targets["labels"], targets["ignore"])
+        matched = ops.where(usable, matched, IGNORED)
+        chosen = self.sampler(matched, training=training)
+        matched = gather(matched, chosen)
+        classes = ops.where(matched >= 0, gather(targets["labels"], matched) + 1, 0)
+        return chosen, ops.where(chosen >= 0, classes, -1), matched
+
+
+def anchor_samples(
+    rpn: dict[str, Tensor], assigner: TargetAssigner, targets: Any, training: bool | None
+) -> Samples:
+    """Return the first stage's samples, from the outputs of an `RPN`."""
+    chosen, classes, matched = assigner(rpn["anchors"], rpn["inside"], targets, training=training)
+    anchors, logits, deltas = (gather(rpn[key], chosen) for key in ("anchors", "logits", "deltas"))
+    truth = {key: gather(value, matched) for key, value in targets.items()}
+    return Samples(anchors, logits, deltas, ops.minimum(classes, 1), truth, BoxCoder(), {})
+
+
+@register
+class RegionStage(Float32Layer):
+    """Fast R-CNN: pools features for each proposal, classifies it and refines its box.
+
+    Takes a list of maps, proposals [B, R, 4] and their scores [B, R], which are negative in empty
+    places. Returns boxes [B, R, K or 1, 4] and probabilities [B, R, K].
+
+    >>> from keras_rcnn_tx.layers import BoxHead, RoIPooling
+    >>> stage = RegionStage(RoIPooling(2, 1 / 8), BoxHead(3, [8]))
+    >>> stage([keras.Input((4, 6, 5))], keras.Input((9, 4)), keras.Input((9,)))[1].shape
+    (None, 9, 3)
+    """
+
+    def __init__(
+        self,
+        roi_layer: keras.layers.Layer,
+        box_head: keras.layers.Layer,
+        box_coder: BoxCoder | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.roi_layer = roi_layer
+        self.box_head = box_head
+        self.box_coder = box_coder or BoxCoder((10, 10, 5, 5))
+        self.built = True
+
+    def call(self, features: Sequence[Tensor], proposals: Tensor, scores: Tensor) -> Any:
+        logits, deltas = self.box_head(self.roi_layer(features, proposals))
+        squash = ops.sigmoid if getattr(self.box_head, "one_versus_rest", False) else ops.softmax
+        probabilities = squash(ops.cast(logits, "float32"))[..., 1:]
+        boxes = self.box_coder.decode(deltas, proposals[:, :, None])
+        return boxes, ops.where(scores[..., None] >= 0, probabilities, -1.0)
+
+    def compute_output_spec(self, features: Any, proposals: Tensor, scores: Tensor) -> Any:
+        logits, deltas = self.box_head(self.roi_layer(features, proposals))
+        classes = logits.shape[-1] - 1
+        return keras.KerasTensor(deltas.shape), keras.KerasTensor((*logits.shape[:2], classes))
+
+    def samples(
+        self,
+        features: Sequence[Tensor],
+        proposals: Tensor,
+        scores: Tensor,
+        assigner: TargetAssigner,
+        targets: Any,
+        branches: Mapping[str, keras.layers.Layer],
+        training: bool | None,
+    ) -> Samples:
+        """Return this stage's samples. The true boxes join the proposals, so some are foreground."""
+        candidates = ops.concatenate([proposals, targets["boxes"]], axis=1)
+        usable = ops.concatenate([scores >= 0, targets["labels"] >= 0], axis=1)
+        chosen, classes, matched = assigner(candidates, usable, targets, training=training)
+        regions = gather(candidates, chosen)
+        pooled = self.roi_layer(features, regions)
+        logits, deltas = self.box_head(pooled)
+        row = ops.clip(classes - 1, 0, deltas.shape[2] - 1)
+        of_class = ops.one_hot(row, deltas.shape[2], dtype="float32")[..., None]
+        deltas = ops.sum(ops.cast(deltas, "float32") * of_class, axis=2)
+        truth = {key: gather(value, matched) for key, value in targets.items()}
+        further = {name: ops.cast(branch(pooled), "float32") for name, branch in branches.items()}
+        logits = ops.cast(logits, "float32")
+        return Samples(regions, logits, deltas, classes, truth, self.box_coder, further)

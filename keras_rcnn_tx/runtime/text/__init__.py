@@ -1,0 +1,1 @@
+"""Text: lines, the sentences and protected spans in them, and tokenizers."""

@@ -1,0 +1,174 @@
+"""How Faster R-CNN is sized to its data, and trained in one step or in the paper's four."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from keras_rcnn_tx import devices, layers
+from keras_rcnn_tx.console import say
+from keras_rcnn_tx.data import (
+    DetectionData,
+    Resize,
+)
+from keras_rcnn_tx.data.detection import sizing
+from keras_rcnn_tx.data.detection.sizing import crowding
+from keras_rcnn_tx.models import (
+    Detector,
+    FasterRCNN,
+    FastRCNN,
+    TargetAssigner,
+    load_backbone,
+)
+from keras_rcnn_tx.models.parts import named_layers
+from keras_rcnn_tx.runtime.errors import InputError
+from keras_rcnn_tx.runtime.images.resizing import round_up
+from keras_rcnn_tx.training.detection_stages import DetectorTraining
+from keras_rcnn_tx.training.recipes.detector import DetectorRecipe
+
+PRESETS = ("small", "large", "paper")
+
+
+class FasterRCNNRecipe(DetectorRecipe):
+    kind = FasterRCNN
+
+    def __post_init__(self) -> None:
+        if self.alternating and self.tiling:
+            raise InputError("Tiles are for DETR, and for a Faster R-CNN that trains in one step.")
+        if self.alternating:
+            self.tiling = False
+
+    def new_model(self, data: DetectionData) -> FasterRCNN:
+        """Return one of the `PRESETS`, with anchors and caps that suit `data`."""
+        image_size, tiling = self.image_size or self.affordable_size(data), self.tiles_for(data)
+        preset = self.preset or ("large" if devices.has_card() else "small")
+        resize, large = tiling or Resize.of(image_size), preset == "large"
+        backbone = self.backbone or ("resnet50" if large else "resnet18")
+        most, crowd = crowding(data, tiling)
+        kwargs: dict[str, Any] = self.caps(data, most) | {
+            "image_size": image_size,
+            "tiling": tiling,
+            "seed": self.seed,
+        }
+        if preset == "paper":
+            return FasterRCNN(
+                data.class_names, backbone, weights=self.weights, form="paper", **kwargs
+            )
+
+        trunk = load_backbone(backbone, self.weights, sizing.choose_strides(data, resize, large))
+        sizes, ratios = sizing.choose_anchors(data, resize, trunk.strides)
+        channels, proposals = (256, 1000) if large else (96, 128)
+        proposals = max(proposals, min(6 * most, 200 + 3 * most))
+        # A training crop is a quarter of a tile.
+        crowd, in_training = (crowd // 3, max(proposals // 3, 64)) if tiling else (crowd, None)
+        regions = min(max(256 if large else 64, round_up(min(5 * crowd, 100 + 2 * crowd))), 1024)
+        if large:
+            kwargs["roi_layer"] = layers.RoIAlign(7, [1 / stride for stride in trunk.strides])
+            kwargs["box_head"] = layers.BoxHead(len(data.class_names))
+        return FasterRCNN(
+            data.class_names,
+            trunk,
+            pyramid=layers.FeaturePyramid(channels, name="pyramid"),
+            rpn=layers.RPN(
+                layers.Anchors(sizes, ratios, trunk.strides),
+                channels,
+                candidates=max(600, 4 * proposals),
+                proposals=proposals,
+                training_proposals=in_training,
+                name="rpn",
+            ),
+            region_assigner=TargetAssigner(layers.Matcher(), layers.BalancedSampler(regions, 0.5)),
+            **kwargs,
+        )
+
+    def adapted(self, model: FasterRCNN, data: DetectionData) -> FasterRCNN:
+        model = super().adapted(model, data)
+        most = self.most_objects(model, data)
+        model.rpn.proposals = max(model.rpn.proposals, 3 * most)
+        model.rpn.candidates = max(model.rpn.candidates, 12 * most)
+        return model
+
+    def describe(self, model: FasterRCNN) -> dict[str, Any]:
+        settings, anchors = super().describe(model), model.rpn.anchors
+        settings["caps"] += (
+            f", {model.rpn.proposals} proposals, {model.region_assigner.sampler.count} sampled regions"
+        )
+        sizes = [list(level) for level in anchors.sizes]
+        return {**settings, "anchors": f"sizes {sizes}, ratios {list(anchors.ratios)}"}
+
+    def train(
+        self,
+        stages: DetectorTraining,
+        model: FasterRCNN,
+        data: DetectionData,
+        validation: DetectionData,
+    ) -> None:
+        if not self.alternating:
+            return super().train(stages, model, data, validation)
+        for step in alternately(stages, model, data, validation):
+            say(f"Finished step {step}.")
+
+
+def alternately(
+    stages: DetectorTraining,
+    model: FasterRCNN,
+    data: DetectionData,
+    validation: DetectionData | None = None,
+) -> Iterator[str]:
+    """Take the four steps of the Faster R-CNN paper, and yield the name of each as it ends."""
+    trunk = [part for part in (model.backbone, model.pyramid) if part is not None]
+    from_imagenet = [part.get_weights() for part in trunk]
+    proposer = _view(model, FasterRCNN, model.losses_of(first_stage=True))
+
+    with _frozen(model, "box_head", *model.branches):
+        stages.fit(proposer, data, until=0.24)
+    yield "1: the RPN, with convolutions of its own"
+
+    # Once they have made their proposals, the RPN's convolutions have served their purpose.
+    turns = data.classes_in_turn(stages.seed).readable()
+    pairs = zip(turns, proposer.propose(turns), strict=True)
+    proposed = stages.run.within(pairs, len(data), 0.32, "proposals")
+    samples = [replace(sample, proposals=boxes) for sample, boxes in proposed]
+    for part, weights in zip(trunk, from_imagenet, strict=True):
+        part.set_weights(weights)
+    second_stage = model.losses_of(first_stage=False)
+    strides = model.rpn.anchors.strides
+    stages.fit(
+        _view(model, FastRCNN, second_stage, strides=strides), data.subset(samples), until=0.7
+    )
+    yield "2: Fast R-CNN on those proposals, afresh from ImageNet"
+
+    shared = ["backbone"] if model.pyramid is None else ["backbone", "pyramid"]
+    with _frozen(model, *shared, "box_head", *model.branches):
+        stages.fit(proposer, data, until=0.84)
+    yield "3: the RPN alone, on the detector's convolutions"
+
+    with _frozen(model, *shared, "rpn"):
+        stages.fit(_view(model, FasterRCNN, second_stage), data, validation)
+    yield "4: the detector's own layers alone"
+
+
+def _view(model: FasterRCNN, kind: Any, losses: dict[str, Any], **more: Any) -> Any:
+    """Return a model of this `kind` that has the very layers of `model`, and only `losses`."""
+    names = ["pyramid", "roi_layer", "box_head", "region_assigner", "branches", "image_size"]
+    names += ["antialias", "nms_threshold", "max_detections"]
+    names += ["form", "rpn", "anchor_assigner"] if kind is FasterRCNN else []
+    return kind(
+        model.class_names,
+        model.backbone,
+        losses=dict.fromkeys(model.loss_functions) | losses,
+        dtype=model.dtype_policy,
+        **{name: getattr(model, name) for name in names},
+        **more,
+    )
+
+
+@contextlib.contextmanager
+def _frozen(model: Detector, *parts: str) -> Iterator[None]:
+    before = [(layer, layer.trainable) for _, layer in named_layers(model)]
+    model.freeze(*parts)
+    try:
+        yield
+    finally:
+        for layer, trainable in before:  # Parents come first, so each child has the last word.
+            layer.trainable = trainable

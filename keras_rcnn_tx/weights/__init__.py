@@ -1,0 +1,1 @@
+"""Other libraries' weights, as named arrays, from files and from the hub."""
