@@ -1,5 +1,6 @@
 """`backend.while_loop`, which on torch replays the calls of its first round."""
 
+import keras
 import pytest
 from keras import ops
 
@@ -66,6 +67,7 @@ def test_it_runs_in_torchs_inference_mode(translator, sentences):
 def test_a_layer_of_the_users_own_runs_for_every_token():
     calls = []
 
+    @keras.saving.register_keras_serializable()
     class Counting(krt.layers.FeedForward):
         def call(self, inputs):
             calls.append(1)

@@ -53,19 +53,15 @@ def test_a_command_shows_its_error_and_none_of_the_frameworks_notices(tmp_path):
     assert "is not a whole .keras file" in line
 
 
-def test_what_a_failing_start_wrote_is_shown():
+def test_errors_get_through_the_filter_even_if_the_process_dies():
     program = """
 import os
 from keras_rcnn_tx.cli import framework
 with framework._without_notices():
-    os.write(2, b"I0000 all is well\\nE0000 the driver is too old\\n")
-with framework._without_notices():
-    os.write(2, b"W0000 no such library\\n")
-    raise SystemExit(3)
+    os.write(2, b"I0000 all is well\\nE0000 the driver is too old\\nF0000 no AVX\\n")
+    os._exit(3)
 """
-    assert (
-        python(program, status=3).stderr == "E0000 the driver is too old\nW0000 no such library\n"
-    )
+    assert python(program, status=3).stderr == "E0000 the driver is too old\nF0000 no AVX\n"
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ MODULES = (
     "runtime",
 )
 #: These have no entry of their own, so their methods are listed with the class that uses them.
-MIXINS = ("Fitting", "Saving", "Instances")
+MIXINS = ("Fitting", "Saving", "Instances", "Detecting", "Translating")
 #: Keras calls these, and users do not.
 HOOKS = re.compile(
     r"_|build$|compute_(mask|output|metrics)|(get|from)_.*(config|result)|on_|.*_step$|compile_"

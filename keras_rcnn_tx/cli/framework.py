@@ -3,19 +3,21 @@
 import contextlib
 import importlib
 import os
-import re
+import subprocess
 import sys
-import tempfile
 from argparse import Namespace
 from collections.abc import Iterator
 
 from keras_rcnn_tx.runtime.errors import import_extra
 
-#: The lines that a framework logs on any healthy machine: below the level of errors, or about a GPU
-#: that is not there. `unused_gpu_notice` speaks up where there is one.
-NOTICE = re.compile(
-    rb"^([IW]\d{4} |WARNING: All log messages before absl|\S+ \S+: [IW] )"
-    rb"|cuInit|Unable to register cu\w+ factory|oneDNN custom operations|^To enable the following instr"
+#: What a framework logs on any healthy machine: lines below the level of errors, and those about a
+#: GPU that is not there. `unused_gpu_notice` speaks up where there is one.
+NOTICES = (
+    rb"(?m)^([IW]\d{4} |WARNING: All log messages before absl|.*(cuInit|register cu\w+ factory)).*\n"
+    rb"(=== Source Location Trace.*\n(\S+:\d+\n)*\n?|To enable the following instructions.*\n)?"
+)
+FILTER = (
+    f"import re, sys; sys.stderr.buffer.write(re.sub({NOTICES!r}, b'', sys.stdin.buffer.read()))"
 )
 
 
@@ -23,7 +25,6 @@ def start(args: Namespace) -> None:
     """Import Keras and find the device. A process that is the command's own is tuned too."""
     if not args.owns_process or "keras" in sys.modules:
         return
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
     with _without_notices():
         devices = importlib.import_module("keras_rcnn_tx.devices")
         devices.reuse_freed_memory()
@@ -34,22 +35,22 @@ def start(args: Namespace) -> None:
 def start_tensorflow(args: Namespace) -> None:
     """Import TensorFlow alone, to run a SavedModel."""
     if args.owns_process:
-        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
         with _without_notices():
             import_extra("tensorflow", "tensorflow", "A SavedModel").config.list_logical_devices()
 
 
 @contextlib.contextmanager
 def _without_notices() -> Iterator[None]:
-    """Hold back all that is written to standard error, C++'s too, and then show the rest of it."""
-    with tempfile.TemporaryFile() as held, os.fdopen(os.dup(2), "wb") as real:
-        os.dup2(held.fileno(), 2)
-        has_started = False
+    """Filter standard error, C++'s too. Another process does it, so that a crash keeps its last words."""
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+    command = [sys.executable, "-I", "-S", "-c", FILTER]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as sieve:
+        assert sieve.stdin
+        real = os.dup(2)
+        os.dup2(sieve.stdin.fileno(), 2)
         try:
             yield
-            has_started = True
         finally:
             sys.stderr.flush()
-            os.dup2(real.fileno(), 2)
-            held.seek(0)
-            real.writelines(line for line in held if not (has_started and NOTICE.search(line)))
+            os.dup2(real, 2)
+            os.close(real)

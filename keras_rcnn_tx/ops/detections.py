@@ -27,7 +27,8 @@ def select_detections(
     boxes = ops.broadcast_to(boxes, (batch, regions, classes, 4))
     boxes = clip_boxes(ops.reshape(boxes, (batch, regions * classes, 4)), image_size)
     scores = ops.reshape(ops.cast(scores, "float32"), (batch, regions * classes))
-    scores = ops.where((scores >= min_score) & has_sides(boxes, 1e-2), scores, EXCLUDED)
+    is_likely = scores >= ops.cast(min_score, "float32")
+    scores = ops.where(is_likely & has_sides(boxes, 1e-2), scores, EXCLUDED)
     labels = (
         ops.zeros_like(scores, "int32") + ops.arange(regions * classes, dtype="int32") % classes
     )

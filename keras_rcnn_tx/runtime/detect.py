@@ -80,11 +80,7 @@ def each_image(images: Any) -> Iterator[Source]:
     return map(_detached, [images] if _is_one(images) else images)
 
 
-def with_proposals(images: Any, proposals: Sequence[Any] | None) -> Any:
-    """Return `images` as samples that have these boxes [R, 4] each, or else as they are."""
-    if proposals is None:
-        return images
-    images = list(each_image(images))
+def _with_proposals(images: list[Any], proposals: Sequence[Any]) -> list[Sample]:
     if len(images) != len(proposals):
         raise InputError(f"There are {len(images)} images, but proposals for {len(proposals)}.")
     return [
@@ -250,3 +246,46 @@ class DetectionPipeline:
         return found.keeping(
             distinct_boxes(tiles, origins, found.boxes, labels, found.scores, threshold)
         )
+
+
+class Detecting:
+    """`detect` and `stream`, for a model or an export that has a `pipeline` and a `min_score`."""
+
+    task = "detect"
+
+    def detect(
+        self: Any,
+        images: Source | Iterable[Source],
+        min_score: float | None = None,
+        batch_size: int | None = None,
+        proposals: Sequence[np.ndarray] | None = None,
+    ) -> list[Detections]:
+        """Return the objects in each image, in that image's own pixels.
+
+        An image is a path, a file's bytes, an open file, a Pillow image, an array [H, W, 3] or
+        [H, W], or a `Sample`. `min_score` defaults to the model's own. For R-CNN, SPPNet and
+        Fast R-CNN, `proposals` may give boxes [R, 4] for each image, in its own pixels.
+        """
+        if proposals is not None:
+            if not getattr(self, "proposer", None):
+                raise InputError("This model makes its own proposals, and takes none.")
+            images = _with_proposals(list(each_image(images)), proposals)
+        return list(self.stream(images, min_score, batch_size))
+
+    def stream(
+        self: Any,
+        images: Source | Iterable[Source],
+        min_score: float | None = None,
+        batch_size: int | None = None,
+        yield_errors: bool = False,
+    ) -> Iterator[Any]:
+        """Like `detect`, but reads `images` and yields their `Detections` as it goes.
+
+        With `yield_errors`, an image that cannot be read yields its `InputError` and ends nothing.
+        """
+        floor = self.min_score if min_score is None else min_score
+        batch_size = batch_size or self._batch_size(image_count(images))
+        return self.pipeline(batch_size).stream(images, floor, yield_errors)
+
+    def _batch_size(self, images: int = 0) -> int:
+        return 1

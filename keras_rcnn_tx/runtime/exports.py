@@ -3,25 +3,24 @@
 import itertools
 import os
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from .arrays import pad_rows
-from .detect import DetectionPipeline, with_proposals
+from .detect import Detecting, DetectionPipeline
 from .engines import Onnx, SavedModel, engine_for
 from .errors import InputError, listing
 from .fingerprints import TrainedOn
 from .images.resizing import ProcessorResize, Resize
-from .instances import Detections
 from .selective_search import SelectiveSearch
 from .text.added_tokens import AddedTokensTokenizer
 from .text.marian_tokenizer import MarianTokenizer
 from .text.tokenizer import Tokenizer
 from .tiling import Tiling
-from .translate import TranslationPipeline
+from .translate import Translating, TranslationPipeline
 
 FORMAT_VERSION = 1
 #: The classes whose settings a `.keras` file or an export may hold.
@@ -41,8 +40,10 @@ def load(path: str | os.PathLike[str]) -> Any:
     engine = open_engine(path)
     if engine.settings["format"] > FORMAT_VERSION:
         raise InputError(f"{path} was exported by a newer keras-rcnn-tx. Upgrade to open it.")
-    kind = {"detect": ExportedDetector, "translate": ExportedTranslator}[engine.settings["task"]]
-    return kind(engine, **{name: _restored(v) for name, v in engine.settings["model"].items()})
+    kind: Any = {"detect": ExportedDetector, "translate": ExportedTranslator}[
+        engine.settings["task"]
+    ]
+    return kind(engine, {name: _restored(v) for name, v in engine.settings["model"].items()})
 
 
 def as_json(value: Any) -> Any:
@@ -63,69 +64,31 @@ def _restored(value: Any) -> Any:
     return kinds[value["kind"]].from_config(value["config"])
 
 
-class ExportedDetector:
+class ExportedDetector(Detecting):
     """A detector that `load` has opened, with its `class_names`, `min_score` and `tiling`."""
 
-    task = "detect"
-
-    def __init__(
-        self,
-        engine: Onnx | SavedModel,
-        class_names: Sequence[str],
-        category_ids: list[int] | None,
-        min_score: float,
-        trained_on: TrainedOn | None,
-        resize: Resize,
-        tiling: Tiling | None,
-        proposer: SelectiveSearch | str | None,
-        stretch_deep: bool,
-        **nms: Any,
-    ) -> None:
+    def __init__(self, engine: Onnx | SavedModel, settings: dict[str, Any]) -> None:
         self.graph = engine.graph("unfiltered")
-        self.class_names = list(class_names)
-        self.category_ids = category_ids
-        self.min_score = min_score
-        self.trained_on = trained_on
-        self.resize = resize
-        self.tiling = tiling
-        self.proposer = _own_proposer if isinstance(proposer, str) else proposer
-        self.stretch_deep = stretch_deep
-        self._nms = nms
+        self.min_score = settings.pop("min_score")
+        self.category_ids = settings.pop("category_ids")
+        self.trained_on = settings.pop("trained_on")
+        self.class_names = settings.pop("class_names")
+        self.tiling = settings.pop("tiling")
+        proposer = settings.pop("proposer")
+        self.proposer = _own_proposer if proposer == "own" else proposer
+        self.resize, self.stretch_deep = settings["resize"], settings["stretch_deep"]
+        self._settings = settings
 
-    def detect(
-        self,
-        images: Any,
-        min_score: float | None = None,
-        batch_size: int | None = None,
-        proposals: Sequence[Any] | None = None,
-    ) -> list[Detections]:
-        """Like `Detector.detect`. `proposals` are for the models that take them."""
-        if proposals is not None and not self.proposer:
-            raise InputError("This model makes its own proposals, and takes none.")
-        return list(self.stream(with_proposals(images, proposals), min_score, batch_size))
-
-    def stream(
-        self,
-        images: Any,
-        min_score: float | None = None,
-        batch_size: int | None = None,
-        yield_errors: bool = False,
-    ) -> Iterator[Any]:
-        """Like `Detector.stream`."""
+    def pipeline(self, batch_size: int = 1) -> DetectionPipeline:
         if self.tiling and self.proposer:
             raise InputError("A model that takes proposals cannot work in tiles.")
-        pipeline = DetectionPipeline(
+        return DetectionPipeline(
             lambda x: self.graph(**x) if self.proposer else self.graph(images=x),
             tuple(self.class_names),
-            self.resize,
-            self.tiling,
-            self.proposer,
-            batch_size=batch_size or 1,
-            stretch_deep=self.stretch_deep,
-            **self._nms,
-        )
-        return pipeline.stream(
-            images, self.min_score if min_score is None else min_score, yield_errors
+            tiling=self.tiling,
+            proposer=self.proposer,
+            batch_size=batch_size,
+            **self._settings,
         )
 
 
@@ -133,32 +96,17 @@ def _own_proposer(image: Any) -> Any:
     raise InputError("This model's proposals came from a function of your own. Pass proposals=.")
 
 
-class ExportedTranslator:
+class ExportedTranslator(Translating):
     """A translator that `load` has opened. It searches greedily, or with the export's `beam_size`."""
 
-    task = "translate"
-
-    def __init__(
-        self,
-        engine: SavedModel,
-        tokenizer: Tokenizer | None,
-        beam_size: int,
-        prefix: str,
-        max_source_length: int,
-        trained_on: TrainedOn | None,
-    ) -> None:
+    def __init__(self, engine: SavedModel, settings: dict[str, Any]) -> None:
+        self.tokenizer = settings["tokenizer"]
+        self.beam_size = settings["beam_size"]
+        self.prefix = settings["prefix"]
+        self.max_source_length = settings["max_source_length"]
+        self.trained_on = settings["trained_on"]
         self.graph = engine.graph("serve")
-        self._greedy = engine.graph("greedy") if beam_size > 1 else self.graph
-        self.tokenizer = tokenizer
-        self.beam_size = beam_size
-        self.prefix = prefix
-        self.max_source_length = max_source_length
-        self.trained_on = trained_on
-
-    def translate(self, lines: str | Iterable[str], *args: Any, **options: Any) -> Any:
-        """Like `Translator.translate`, with the arguments of `stream`."""
-        found = list(self.stream([lines] if isinstance(lines, str) else lines, *args, **options))
-        return found[0] if isinstance(lines, str) else found
+        self._greedy = engine.graph("greedy") if self.beam_size > 1 else self.graph
 
     def stream(
         self,

@@ -172,6 +172,30 @@ class TranslationPipeline:
         return " ".join(self.tokenizer.decode(ids).splitlines()).strip()
 
 
+class Translating:
+    """`translate`, for a model or an export that has a `stream`."""
+
+    task = "translate"
+
+    def translate(
+        self: Any,
+        lines: str | Iterable[str],
+        beam_size: int | None = None,
+        prefix: str | None = None,
+        **options: Any,
+    ) -> Any:
+        """Return one translation for each of `lines`, in order. A blank line stays blank.
+
+        Line breaks, indentation, placeholders, tags, addresses, code and long numbers are kept.
+        `beam_size` is 4 unless you sample; 1 is greedy. With `n_best`, each translation is a list
+        of `Hypothesis`, best first. For the `options` see `SearchOptions`.
+        """
+        found = list(
+            self.stream([lines] if isinstance(lines, str) else lines, beam_size, prefix, **options)
+        )
+        return found[0] if isinstance(lines, str) else found
+
+
 def _windows(lines: Iterable[str]) -> Iterator[list[tuple[int, str]]]:
     """Yield numbered lines, `WINDOW` at a time, or fewer if the next has yet to arrive."""
     window = []

@@ -1,6 +1,5 @@
 """From labelled images to a trained, saved detector."""
 
-import functools
 import itertools
 import os
 from collections.abc import Sequence
@@ -10,22 +9,15 @@ import keras
 
 from keras_rcnn_tx import devices
 from keras_rcnn_tx.console import say, say_problems
-from keras_rcnn_tx.data import (
-    Augmentation,
-    DetectionData,
-    Tiling,
-)
+from keras_rcnn_tx.data import Augmentation, DetectionData, Tiling
 from keras_rcnn_tx.data.detection.loading import read_detection
 from keras_rcnn_tx.data.detection.splits import NoSuchSplit
 from keras_rcnn_tx.evaluation.detection import check_scorable
-from keras_rcnn_tx.models import (
-    Detector,
-)
+from keras_rcnn_tx.models import Detector
 from keras_rcnn_tx.models.parts import seeded
 from keras_rcnn_tx.runtime.errors import InputError, listing
 from keras_rcnn_tx.training import recipes
 from keras_rcnn_tx.training.budget import Budget
-from keras_rcnn_tx.training.detection_stages import DetectorTraining
 from keras_rcnn_tx.training.run import Run
 from keras_rcnn_tx.training.saving import check_writable
 
@@ -100,18 +92,9 @@ def train_detector(
     start = model if isinstance(model, Detector) else None
     if start and (preset or backbone or weights != "imagenet"):
         raise InputError("A model to start from has its own size, backbone and weights.")
-    recipe = recipes.for_detector(model, preset)(
-        budget or Budget(),
-        alternating,
-        preset,
-        backbone,
-        weights,
-        image_size,
-        tiling,
-        batch_size,
-        accumulate,
-        seed,
-    )
+    architecture = (alternating, preset, backbone, weights, image_size, tiling)
+    learning = (batch_size, accumulate, learning_rate, augmentation, seed)
+    recipe = recipes.for_detector(model, preset)(budget or Budget(), *architecture, *learning)
     if not data.has_objects:
         raise InputError("The training images have no labelled objects.")
     data, validation, shown = _split(data, validation, recipe.budget, seed, start)
@@ -122,12 +105,8 @@ def train_detector(
         model = recipe.adapted(start, data) if start else recipe.new_model(data)
     assert isinstance(model, Detector)
     model.set_precision(precision or devices.fastest_precision())
-    recipe.check_libraries(model, data)
-    batch_size = recipe.images_a_batch(model, data)
-    rate = learning_rate or recipe.learning_rate(model, is_new=start is None)
-    augmentation = augmentation or recipe.augmentation()
-    optimizer = functools.partial(recipe.optimizer, rate=rate)
-    model.compile(optimizer(model))
+    recipe.settle(model, data, is_new=start is None)
+    model.compile(recipe.optimizer(model))
 
     steps = ", in four alternating steps" if alternating else ""
     update = f", {recipe.accumulate} batches an update" if (recipe.accumulate or 1) > 1 else ""
@@ -135,27 +114,18 @@ def train_detector(
         "training": f"{len(data)} images of {listing(data.class_names)}{steps}",
         "validation": shown,
         **recipe.describe(model),
-        "augmentation": augmentation,
-        "batch size": f"{batch_size}{update}",
-        "learning rate": rate,
+        "augmentation": recipe.augmentation,
+        "batch size": f"{recipe.batch_size}{update}",
+        "learning rate": recipe.rate,
         "seed": seed,
     }
     with Run(model, recipe.budget, path, settings, data.contents()) as run:
-        stages = DetectorTraining(
-            run,
-            optimizer,
-            recipe.schedule(rate),
-            batch_size,
-            augmentation,
-            seed,
-            recipe.eleven_point,
-        )
         if start and set(start.class_names) & set(data.class_names):
             # With other classes it is another model, and a size that was asked for stays.
             kept = [name for name in came_with if model is start and chosen[name] is None]
             changed = [(model, n, came_with[n]) for n in kept if getattr(model, n) != came_with[n]]
-            recipe.score_start(stages, model, data, validation, changed)
-        recipe.train(stages, model, data, validation)
+            recipe.score_start(run, model, validation or data, changed, few=not validation)
+        recipe.train(run, model, data, validation)
     return model
 
 

@@ -5,9 +5,7 @@ import pytest
 import keras_rcnn_tx as krt
 from keras_rcnn_tx.data.synthetic import draw_scenes
 from keras_rcnn_tx.training import Budget, Run
-from keras_rcnn_tx.training.detection_stages import DetectorTraining
-from keras_rcnn_tx.training.recipes import RCNNRecipe
-from keras_rcnn_tx.training.recipes.faster_rcnn import alternately
+from keras_rcnn_tx.training.recipes import FasterRCNNRecipe, RCNNRecipe
 from tests.label_files import write_scenes
 from tests.small_models import SCENE, small_detector, small_forerunner
 
@@ -25,13 +23,17 @@ def test_which_weights_move_in_each_of_the_four_steps(scenes, tmp_path):
     def moved(before, after):
         return {p for p in PARTS if not all(map(np.array_equal, before[p], after[p], strict=True))}
 
-    def optimizer(view):
-        starts.append(weights())
-        return keras.optimizers.AdamW()
+    class Noting(FasterRCNNRecipe):
+        def optimizer(self, view):
+            starts.append(weights())
+            return keras.optimizers.AdamW()
 
-    with Run(model, Budget(steps=60), tmp_path / "m.keras") as run:
-        stages = DetectorTraining(run, optimizer, lambda step, done: 4e-3, batch_size=4)
-        ends = [weights() for _ in alternately(stages, model, draw_scenes(120, SCENE))]
+        def schedule(self):
+            return lambda step, done: 4e-3
+
+    recipe = Noting(Budget(steps=60), batch_size=4)
+    with Run(model, recipe.budget, tmp_path / "m.keras") as run:
+        ends = [weights() for _ in recipe.alternately(run, model, draw_scenes(120, SCENE))]
     assert list(map(moved, starts, ends, strict=True)) == [
         {"backbone", "pyramid", "rpn"},
         {"backbone", "pyramid", "box_head"},

@@ -69,10 +69,6 @@ class TranslationBatches(Batches):
             batch.append(np.where(np.arange(width) < lengths[indices, None], rows, self.pad_id))
         return tuple(batch)
 
-    @property
-    def target_tokens(self) -> int:
-        return int(self.sides[1].lengths[self.kept].sum())
-
     def contents(self) -> Iterator[np.ndarray]:
         return (array for side in self.sides for array in side)
 

@@ -20,7 +20,6 @@ from keras_rcnn_tx.data import (
     CropBatches,
     DetectionBatches,
     DetectionData,
-    Detections,
     Resize,
     Tiling,
 )
@@ -37,10 +36,10 @@ from keras_rcnn_tx.runtime.conventions import (
 )
 from keras_rcnn_tx.runtime.detect import (
     ANSWERS,
+    Detecting,
     DetectionPipeline,
     GraphInput,
     Source,
-    image_count,
     run_in_batches,
 )
 from keras_rcnn_tx.runtime.errors import InputError, listing
@@ -74,7 +73,7 @@ def checked_class_names(class_names: Sequence[str]) -> tuple[str, ...]:
     return names
 
 
-class Detector(TaskModel):
+class Detector(Detecting, TaskModel):
     """A model from images [B, H, W, 3] to "boxes", "labels", "confidence" and "num_detections".
 
     `image_size` is (short side, most for the long side), which `batches` and `detect` resize to,
@@ -85,7 +84,6 @@ class Detector(TaskModel):
     65535 is white.
     """
 
-    task = "detect"
     min_score = _filter_setting("min_score", "The lowest score that is reported.")
     nms_threshold = _filter_setting(
         "nms_threshold", "The IoU above which a box suppresses another."
@@ -265,34 +263,6 @@ class Detector(TaskModel):
         return DetectionBatches(
             data, self.resize, batch_size, augmentation, seed, proposals, self.stretch_deep
         )
-
-    def detect(
-        self,
-        images: Source | Iterable[Source],
-        min_score: float | None = None,
-        batch_size: int | None = None,
-    ) -> list[Detections]:
-        """Return the objects in each image, in that image's own pixels.
-
-        An image is a path, a file's bytes, an open file, a Pillow image, an array [H, W, 3] or
-        [H, W], or a `Sample`. `min_score` defaults to the model's own.
-        """
-        return list(self.stream(images, min_score, batch_size))
-
-    def stream(
-        self,
-        images: Source | Iterable[Source],
-        min_score: float | None = None,
-        batch_size: int | None = None,
-        yield_errors: bool = False,
-    ) -> Iterator[Any]:
-        """Like `detect`, but reads `images` and yields their `Detections` as it goes.
-
-        With `yield_errors`, an image that cannot be read yields its `InputError` and ends nothing.
-        """
-        floor = self.min_score if min_score is None else min_score
-        batch_size = batch_size or self._batch_size(image_count(images))
-        return self.pipeline(batch_size).stream(images, floor, yield_errors)
 
     def pipeline(self, batch_size: int = 1) -> DetectionPipeline:
         """Return this model's compiled graph, with its settings for all that is around it."""

@@ -19,7 +19,6 @@ from keras_rcnn_tx.data import (
     Augmentation,
     DetectionBatches,
     DetectionData,
-    Detections,
     Sample,
     SelectiveSearch,
     read_image,
@@ -28,7 +27,7 @@ from keras_rcnn_tx.layers.stages import RegionStage, TargetAssigner
 from keras_rcnn_tx.models.detection.region_detector import RegionDetector
 from keras_rcnn_tx.ops import clip_boxes
 from keras_rcnn_tx.runtime.conventions import checked_proposals
-from keras_rcnn_tx.runtime.detect import Source, prepared, with_proposals
+from keras_rcnn_tx.runtime.detect import prepared
 from keras_rcnn_tx.runtime.errors import InputError
 from keras_rcnn_tx.runtime.images.reading import UnreadableImage
 
@@ -124,16 +123,6 @@ class ProposalDetector(RegionDetector):
         """Like `Detector.batches`. Give your own proposals with `data.with_proposals`."""
         data = data.subset(self.with_proposals(data))
         return super().batches(data, training, batch_size, augmentation, seed)
-
-    def detect(
-        self,
-        images: Source | Iterable[Source],
-        min_score: float | None = None,
-        batch_size: int | None = None,
-        proposals: Sequence[np.ndarray] | None = None,
-    ) -> list[Detections]:
-        """Like `Detector.detect`. `proposals` has boxes [R, 4] for each image, in its own pixels."""
-        return super().detect(with_proposals(images, proposals), min_score, batch_size)
 
     def _most_proposals(self, data: DetectionData) -> int:
         return max([1, *(len(s.proposals) for s in data if s.proposals is not None)])

@@ -24,7 +24,7 @@ from keras_rcnn_tx.models.translation.search import Decoding
 from keras_rcnn_tx.ops.cross_entropy import smoothed_cross_entropy
 from keras_rcnn_tx.runtime.arrays import to_numpy
 from keras_rcnn_tx.runtime.errors import InputError
-from keras_rcnn_tx.runtime.translate import TranslationPipeline
+from keras_rcnn_tx.runtime.translate import Translating, TranslationPipeline
 from keras_rcnn_tx.serialization import clone
 
 
@@ -68,7 +68,7 @@ class Vocabulary(NamedTuple):
         ]
 
 
-class Translator(TaskModel):
+class Translator(Translating, TaskModel):
     """A model from "source" [B, S] and "target" [B, T] to logits [B, T, V] for each next token.
 
     The graph's "target" begins with `start_id`. `fit` takes `(source, target)` where both end with
@@ -81,8 +81,6 @@ class Translator(TaskModel):
     `losses` replaces "token_loss" or adds to it, with functions of logits and targets that return
     [B, T].
     """
-
-    task = "translate"
 
     def __init__(
         self,
@@ -261,24 +259,6 @@ class Translator(TaskModel):
         if "n_best" not in options:
             padded, scores = padded[:, 0], scores[:, 0]
         return (padded, scores) if return_scores else padded
-
-    def translate(
-        self,
-        lines: str | Iterable[str],
-        beam_size: int | None = None,
-        prefix: str | None = None,
-        **options: Any,
-    ) -> Any:
-        """Return one translation for each of `lines`, in order. A blank line stays blank.
-
-        Line breaks, indentation, placeholders, tags, addresses, code and long numbers are kept.
-        `beam_size` is 4 unless you sample; 1 is greedy. With `n_best`, each translation is a list
-        of `Hypothesis`, best first. For the `options` see `SearchOptions`.
-        """
-        found = list(
-            self.stream([lines] if isinstance(lines, str) else lines, beam_size, prefix, **options)
-        )
-        return found[0] if isinstance(lines, str) else found
 
     def stream(
         self,

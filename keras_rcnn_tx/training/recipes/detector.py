@@ -7,22 +7,23 @@ from typing import Any, ClassVar
 import keras
 
 from keras_rcnn_tx import backend, devices, pretrained
-from keras_rcnn_tx.data import (
-    Augmentation,
-    DetectionData,
-    Resize,
-    Tiling,
-)
+from keras_rcnn_tx.data import Augmentation, DetectionBatches, DetectionData, Resize, Tiling
 from keras_rcnn_tx.data.detection import sizing
 from keras_rcnn_tx.data.detection.sizing import WANTED_OBJECT_SIDE, crowding
-from keras_rcnn_tx.models import (
-    Detector,
-)
+from keras_rcnn_tx.evaluation import DetectionScore
+from keras_rcnn_tx.models import Detector
 from keras_rcnn_tx.runtime.errors import InputError
 from keras_rcnn_tx.training.budget import Budget, Schedule, warm_up_and_decay
-from keras_rcnn_tx.training.detection_stages import DetectorTraining
+from keras_rcnn_tx.training.memory import parts_that_fit
+from keras_rcnn_tx.training.run import Run
+from keras_rcnn_tx.training.start import Setting
 
 NEW_MODEL_RATE, FINE_TUNING_RATE = 4e-4, 1.5e-4
+VALIDATION_CROPS = 96
+#: What a step needs in 16 bits, as the presets "small" and "large" do.
+BYTES_A_PIXEL = {"light": 700, "heavy": 2300}
+#: So many whole images tell whether a run did harm, where its own validation cannot.
+CHECK_IMAGES = 16
 
 
 @dataclass
@@ -39,9 +40,12 @@ class DetectorRecipe:
     weights: Any = "imagenet"
     image_size: Any = None
     tiling: Tiling | bool | None = None
-    batch_size: int | None = None
+    batch_size: Any = None
     accumulate: int | None = None
+    rate: Any = None
+    augmentation: Augmentation | None = None
     seed: int = 0
+    start_score: DetectionScore | None = None
 
     def __post_init__(self) -> None:
         """Refuse the choices that this family lacks."""
@@ -92,34 +96,20 @@ class DetectorRecipe:
     def caps(self, data: DetectionData, most: int) -> dict[str, Any]:
         return {"category_ids": data.category_ids, "max_detections": max(100, 2 * most)}
 
-    def check_libraries(self, model: Any, data: DetectionData) -> None:
-        """Name a missing package now, and not after minutes of training."""
-
-    def images_a_batch(self, model: Detector, data: DetectionData) -> int:
+    def settle(self, model: Any, data: DetectionData, is_new: bool) -> None:
+        """Make the choices that depend on the model. A missing library should be named now."""
         usual = 8 if devices.has_card() else 4 if model.tiling else 2
         size = self.batch_size or usual * backend.replicas()
-        return size if model.tiling else min(size, len(data))
+        self.batch_size = size if model.tiling else min(size, len(data))
+        self.rate = self.rate or (NEW_MODEL_RATE if is_new else FINE_TUNING_RATE)
+        self.augmentation = self.augmentation or Augmentation()
 
-    def learning_rate(self, model: Any, is_new: bool) -> float:
-        return NEW_MODEL_RATE if is_new else FINE_TUNING_RATE
+    def schedule(self) -> Schedule:
+        return warm_up_and_decay(self.rate)
 
-    def schedule(self, peak: float) -> Schedule:
-        return warm_up_and_decay(peak)
-
-    def augmentation(self) -> Augmentation:
-        return Augmentation()
-
-    def optimizer(self, model: Any, rate: float) -> keras.optimizers.Optimizer:
-        return keras.optimizers.AdamW(**self.adamw_settings(rate))
-
-    def adamw_settings(self, rate: float) -> dict[str, Any]:
-        batches = self.accumulate if (self.accumulate or 1) > 1 else None
-        return {
-            "learning_rate": rate,
-            "weight_decay": 0.05,
-            "global_clipnorm": 10.0,
-            "gradient_accumulation_steps": batches,
-        }
+    def optimizer(self, model: Any, kind: Any = keras.optimizers.AdamW, **own: Any) -> Any:
+        own["gradient_accumulation_steps"] = self.accumulate if (self.accumulate or 1) > 1 else None
+        return kind(learning_rate=self.rate, weight_decay=0.05, global_clipnorm=10.0, **own)
 
     def describe(self, model: Any) -> dict[str, Any]:
         short, long = model.image_size
@@ -131,16 +121,38 @@ class DetectorRecipe:
         }
 
     def score_start(
-        self,
-        stages: DetectorTraining,
-        model: Any,
-        data: DetectionData,
-        validation: DetectionData,
-        changed: list[Any],
+        self, run: Run, model: Any, images: DetectionData, changed: list[Setting], few: bool
     ) -> None:
-        stages.score_start(model, data, validation, changed, on_few=bool(changed or model.tiling))
+        """Score `model` with the settings that it came with, of which these have been `changed`."""
+        if few or changed or model.tiling:
+            labelled = images.subset(sample for sample in images if not sample.ignore.all())
+            images = labelled.classes_in_turn(self.seed)[:CHECK_IMAGES]
+        self.start_score = DetectionScore(images, self.eleven_point)
+        run.score_start(self.start_score, changed)
 
-    def train(
-        self, stages: DetectorTraining, model: Any, data: DetectionData, validation: DetectionData
+    def train(self, run: Run, model: Any, data: DetectionData, validation: Any) -> None:
+        self.fit(run, model, data, validation)
+
+    def fit(
+        self, run: Run, model: Any, data: DetectionData, validation: Any = None, until: float = 1
     ) -> None:
-        stages.fit(model, data, validation)
+        """Train one stage, until this share of the minutes has passed."""
+        model.compile(self.optimizer(model))
+        if validation and model.tiling:
+            validation = model.batches(validation, seed=self.seed).fixed_crops(VALIDATION_CROPS)
+        score = None
+        if validation and self.start_score and self.start_score.data.samples == validation.samples:
+            score = self.start_score
+        elif validation and validation.has_objects:
+            score = DetectionScore(validation, self.eleven_point)
+        batches = model.batches(data, True, self.batch_size, self.augmentation, self.seed)
+        parts = parts_that_fit(model, self.batch_size, bytes_an_image(model, batches))
+        run.fit(model, batches, self.schedule(), score, until, parts=parts)
+
+
+def bytes_an_image(model: Detector, batches: DetectionBatches) -> float:
+    """Return about how much memory a training step needs for each image of these `batches`."""
+    pixels = max(math.prod(bucket.shape) for bucket in batches.buckets)
+    is_light = model.backbone.count_params() < 12e6 and min(model.backbone.strides) > 4
+    per_pixel = BYTES_A_PIXEL["light" if is_light else "heavy"]
+    return pixels * per_pixel * (2 if model.compute_dtype == "float32" else 1)

@@ -1,11 +1,13 @@
 """How DETR is trained."""
 
+from typing import Any
+
 from keras_rcnn_tx import backend, pretrained
 from keras_rcnn_tx.data import DetectionData
 from keras_rcnn_tx.models import DETR, ResNet
 from keras_rcnn_tx.runtime.errors import InputError
 from keras_rcnn_tx.training.optimizers import LayerwiseAdamW
-from keras_rcnn_tx.training.recipes.detector import FINE_TUNING_RATE, DetectorRecipe
+from keras_rcnn_tx.training.recipes.detector import DetectorRecipe
 
 PRETRAINED = "facebook/detr-resnet-50"
 NEW_CLASSES_WEIGHT = 10.0
@@ -44,11 +46,11 @@ class DETRRecipe(DetectorRecipe):
                 model.freeze("layer2_*")  # Its gradients are the dearest, and matter least.
         return model
 
-    def learning_rate(self, model: DETR, is_new: bool) -> float:
-        return FINE_TUNING_RATE
+    def settle(self, model: DETR, data: DetectionData, is_new: bool) -> None:
+        super().settle(model, data, is_new=False)  # It is fine-tuned, as a rule.
 
-    def optimizer(self, model: DETR, rate: float) -> LayerwiseAdamW:
+    def optimizer(self, model: DETR, kind: Any = LayerwiseAdamW, **own: Any) -> Any:
         """As in the paper, the backbone learns slowly. New classes have far to go."""
         factors = {weight.path: 0.2 for weight in model.backbone.trainable_weights}
         factors |= {weight.path: 20 for weight in model.head.classifier.weights}
-        return LayerwiseAdamW(factors=factors, **self.adamw_settings(rate))
+        return super().optimizer(model, kind, factors=factors)

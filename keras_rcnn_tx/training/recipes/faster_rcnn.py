@@ -7,24 +7,15 @@ from typing import Any
 
 from keras_rcnn_tx import devices, layers
 from keras_rcnn_tx.console import say
-from keras_rcnn_tx.data import (
-    DetectionData,
-    Resize,
-)
+from keras_rcnn_tx.data import DetectionData, Resize
 from keras_rcnn_tx.data.detection import sizing
 from keras_rcnn_tx.data.detection.sizing import crowding
-from keras_rcnn_tx.models import (
-    Detector,
-    FasterRCNN,
-    FastRCNN,
-    TargetAssigner,
-    load_backbone,
-)
+from keras_rcnn_tx.models import Detector, FasterRCNN, FastRCNN, TargetAssigner, load_backbone
 from keras_rcnn_tx.models.parts import named_layers
 from keras_rcnn_tx.runtime.errors import InputError
 from keras_rcnn_tx.runtime.images.resizing import round_up
-from keras_rcnn_tx.training.detection_stages import DetectorTraining
 from keras_rcnn_tx.training.recipes.detector import DetectorRecipe
+from keras_rcnn_tx.training.run import Run
 
 PRESETS = ("small", "large", "paper")
 
@@ -96,56 +87,49 @@ class FasterRCNNRecipe(DetectorRecipe):
         sizes = [list(level) for level in anchors.sizes]
         return {**settings, "anchors": f"sizes {sizes}, ratios {list(anchors.ratios)}"}
 
-    def train(
-        self,
-        stages: DetectorTraining,
-        model: FasterRCNN,
-        data: DetectionData,
-        validation: DetectionData,
-    ) -> None:
+    def train(self, run: Run, model: FasterRCNN, data: DetectionData, validation: Any) -> None:
         if not self.alternating:
-            return super().train(stages, model, data, validation)
-        for step in alternately(stages, model, data, validation):
+            return self.fit(run, model, data, validation)
+        for step in self.alternately(run, model, data, validation):
             say(f"Finished step {step}.")
 
+    def alternately(
+        self, run: Run, model: FasterRCNN, data: DetectionData, validation: Any = None
+    ) -> Iterator[str]:
+        """Take the four steps of the Faster R-CNN paper, and yield the name of each as it ends."""
+        trunk = [part for part in (model.backbone, model.pyramid) if part is not None]
+        from_imagenet = [part.get_weights() for part in trunk]
+        proposer = _view(model, FasterRCNN, model.losses_of(first_stage=True))
 
-def alternately(
-    stages: DetectorTraining,
-    model: FasterRCNN,
-    data: DetectionData,
-    validation: DetectionData | None = None,
-) -> Iterator[str]:
-    """Take the four steps of the Faster R-CNN paper, and yield the name of each as it ends."""
-    trunk = [part for part in (model.backbone, model.pyramid) if part is not None]
-    from_imagenet = [part.get_weights() for part in trunk]
-    proposer = _view(model, FasterRCNN, model.losses_of(first_stage=True))
+        with _frozen(model, "box_head", *model.branches):
+            self.fit(run, proposer, data, until=0.24)
+        yield "1: the RPN, with convolutions of its own"
 
-    with _frozen(model, "box_head", *model.branches):
-        stages.fit(proposer, data, until=0.24)
-    yield "1: the RPN, with convolutions of its own"
+        # Once they have made their proposals, the RPN's convolutions have served their purpose.
+        turns = data.classes_in_turn(self.seed).readable()
+        pairs = zip(turns, proposer.propose(turns), strict=True)
+        proposed = run.within(pairs, len(data), 0.32, "proposals")
+        samples = [replace(sample, proposals=boxes) for sample, boxes in proposed]
+        for part, weights in zip(trunk, from_imagenet, strict=True):
+            part.set_weights(weights)
+        second_stage = model.losses_of(first_stage=False)
+        strides = model.rpn.anchors.strides
+        self.fit(
+            run,
+            _view(model, FastRCNN, second_stage, strides=strides),
+            data.subset(samples),
+            until=0.7,
+        )
+        yield "2: Fast R-CNN on those proposals, afresh from ImageNet"
 
-    # Once they have made their proposals, the RPN's convolutions have served their purpose.
-    turns = data.classes_in_turn(stages.seed).readable()
-    pairs = zip(turns, proposer.propose(turns), strict=True)
-    proposed = stages.run.within(pairs, len(data), 0.32, "proposals")
-    samples = [replace(sample, proposals=boxes) for sample, boxes in proposed]
-    for part, weights in zip(trunk, from_imagenet, strict=True):
-        part.set_weights(weights)
-    second_stage = model.losses_of(first_stage=False)
-    strides = model.rpn.anchors.strides
-    stages.fit(
-        _view(model, FastRCNN, second_stage, strides=strides), data.subset(samples), until=0.7
-    )
-    yield "2: Fast R-CNN on those proposals, afresh from ImageNet"
+        shared = ["backbone"] if model.pyramid is None else ["backbone", "pyramid"]
+        with _frozen(model, *shared, "box_head", *model.branches):
+            self.fit(run, proposer, data, until=0.84)
+        yield "3: the RPN alone, on the detector's convolutions"
 
-    shared = ["backbone"] if model.pyramid is None else ["backbone", "pyramid"]
-    with _frozen(model, *shared, "box_head", *model.branches):
-        stages.fit(proposer, data, until=0.84)
-    yield "3: the RPN alone, on the detector's convolutions"
-
-    with _frozen(model, *shared, "rpn"):
-        stages.fit(_view(model, FasterRCNN, second_stage), data, validation)
-    yield "4: the detector's own layers alone"
+        with _frozen(model, *shared, "rpn"):
+            self.fit(run, _view(model, FasterRCNN, second_stage), data, validation)
+        yield "4: the detector's own layers alone"
 
 
 def _view(model: FasterRCNN, kind: Any, losses: dict[str, Any], **more: Any) -> Any:

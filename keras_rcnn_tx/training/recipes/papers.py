@@ -131,6 +131,8 @@ class PaperRecipe(FasterRCNNRecipe):
             raise InputError(f"The recipe {self.preset} has its own backbone, and no tiles.")
         self.paper = paper = PAPERS[self.preset or ""]
         self.eleven_point = paper.eleven_point
+        self.rate = self.rate or paper.learning_rate
+        self.augmentation = self.augmentation or paper.augmentation
         self.batch_size = self.batch_size or min(paper.images, 2 * backend.replicas())
         self.accumulate = self.accumulate or max(paper.images // self.batch_size, 1)
         if self.budget.is_default:
@@ -142,14 +144,8 @@ class PaperRecipe(FasterRCNNRecipe):
             data.class_names, self.weights, category_ids=data.category_ids, seed=self.seed, **sized
         )
 
-    def learning_rate(self, model: FasterRCNN, is_new: bool) -> float:
-        return self.paper.learning_rate
+    def schedule(self) -> Schedule:
+        return self.paper.schedule(self.rate)
 
-    def schedule(self, peak: float) -> Schedule:
-        return self.paper.schedule(peak)
-
-    def augmentation(self) -> Augmentation:
-        return self.paper.augmentation
-
-    def optimizer(self, model: FasterRCNN, rate: float) -> Any:
-        return self.paper.optimizer(rate, self.accumulate or 1)
+    def optimizer(self, model: Any, kind: Any = None, **own: Any) -> Any:
+        return self.paper.optimizer(self.rate, self.accumulate or 1)

@@ -16,8 +16,8 @@ from keras_rcnn_tx.runtime.errors import InputError
 from keras_rcnn_tx.runtime.images.resizing import round_up
 from keras_rcnn_tx.runtime.selective_search import opencv
 from keras_rcnn_tx.training.budget import Budget
-from keras_rcnn_tx.training.detection_stages import DetectorTraining
 from keras_rcnn_tx.training.recipes.detector import DetectorRecipe
+from keras_rcnn_tx.training.run import Run
 from keras_rcnn_tx.training.svm import fit_svms, scikit_learn
 
 #: Each backbone's arithmetic for a pixel, as far as stride 16.
@@ -72,7 +72,8 @@ class ProposalRecipe(DetectorRecipe):
             model.proposer = replace(search, object_sides=sides)
         return model
 
-    def check_libraries(self, model: ProposalDetector, data: DetectionData) -> None:
+    def settle(self, model: ProposalDetector, data: DetectionData, is_new: bool) -> None:
+        super().settle(model, data, is_new)
         if model.has_svms:
             scikit_learn()
         if isinstance(model.proposer, SelectiveSearch) and data[0].proposals is None:
@@ -84,32 +85,21 @@ class ProposalRecipe(DetectorRecipe):
         return {**settings, "proposals": getattr(model.proposer, "__name__", model.proposer)}
 
     def score_start(
-        self,
-        stages: DetectorTraining,
-        model: Any,
-        data: DetectionData,
-        validation: DetectionData,
-        changed: list[Any],
+        self, run: Run, model: Any, images: DetectionData, changed: list[Any], few: bool
     ) -> None:
         if model.has_svms:
             changed = [
                 *changed,
                 (model.box_head, "one_versus_rest", model.box_head.one_versus_rest),
             ]
-        stages.score_start(model, data, validation, changed, on_few=True)
+        super().score_start(run, model, images, changed, few=True)
 
-    def train(
-        self,
-        stages: DetectorTraining,
-        model: ProposalDetector,
-        data: DetectionData,
-        validation: DetectionData,
-    ) -> None:
+    def train(self, run: Run, model: Any, data: DetectionData, validation: Any) -> None:
         """Search for proposals, and train on as many images as there was time to search."""
 
         def searched(images: DetectionData, until: float, name: str) -> DetectionData:
-            found = model.with_proposals(images.classes_in_turn(stages.seed))
-            return images.subset(stages.run.within(found, len(images), until, f"{name} proposals"))
+            found = model.with_proposals(images.classes_in_turn(self.seed))
+            return images.subset(run.within(found, len(images), until, f"{name} proposals"))
 
         validation = (
             searched(validation, SEARCH_ENDS / 3, "validation") if validation else validation
@@ -118,21 +108,21 @@ class ProposalRecipe(DetectorRecipe):
         recall = proposal_recall([sample.proposals for sample in data], data)
         say(f"recall by proposals: {', '.join(f'{n} {r:.2f}' for n, r in recall['all'].items())}")
         if not model.has_svms:
-            return stages.fit(model, data, validation)
+            return self.fit(run, model, data, validation)
 
-        stages.fit(model, data, until=FINE_TUNING_ENDS)
+        self.fit(run, model, data, until=FINE_TUNING_ENDS)
         cached = fit_svms(
             model,
             data,
-            lambda images: stages.run.within(images, len(data), FEATURES_END, "features"),
-            stages.run.deadline(SVMS_END),
+            lambda images: run.within(images, len(data), FEATURES_END, "features"),
+            run.deadline(SVMS_END),
         )
         say(
             f"Fitted the SVMs and the box regression, from {cached / 1e6:.0f} MB of cached features."
         )
-        if validation and not stages.start_score:
+        if validation and not self.start_score:
             answers = model.stream(validation, min_score=0)
-            found = list(stages.run.within(answers, len(validation), 0.99, "validation"))
+            found = list(run.within(answers, len(validation), 0.99, "validation"))
             if (validation := validation[: len(found)]).has_objects:
                 say(
                     "val_ap {ap:.3f}  val_ap50 {ap50:.3f}".format(
@@ -148,8 +138,9 @@ class FastRCNNRecipe(ProposalRecipe):
 class SPPNetRecipe(ProposalRecipe):
     kind = SPPNet
 
-    def learning_rate(self, model: SPPNet, is_new: bool) -> float:
-        return super().learning_rate(model, is_new) if model.backbone.trainable else HEAD_ALONE_RATE
+    def settle(self, model: Any, data: DetectionData, is_new: bool) -> None:
+        self.rate = self.rate or (None if model.backbone.trainable else HEAD_ALONE_RATE)
+        super().settle(model, data, is_new)
 
 
 class RCNNRecipe(ProposalRecipe):

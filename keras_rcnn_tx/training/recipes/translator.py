@@ -7,9 +7,7 @@ from typing import Any, ClassVar
 import keras
 
 from keras_rcnn_tx.data import Tokenizer
-from keras_rcnn_tx.models import (
-    Translator,
-)
+from keras_rcnn_tx.models import Translator
 from keras_rcnn_tx.training.budget import Budget, Schedule, warm_up_and_decay
 from keras_rcnn_tx.training.recipes.translator_size import Plan
 
