@@ -57,9 +57,8 @@ def outcome(family):
     logs = model.fit(**data, shuffle=False, callbacks=[score], verbose=0).history
     logs |= {f"then_{k}": v for k, v in model.evaluate(**data, return_dict=True, verbose=0).items()}
     if BACKEND == "jax":
-        three = keras.tree.map_structure(
-            lambda rows: rows[:3], data["x"][0][0] if "y" not in data else x
-        )
+        inputs = {"source": x, "target": y} if family == "translator" else data["x"][0][0]
+        three = keras.tree.map_structure(lambda rows: rows[:3], inputs)
         answers = keras.tree.flatten(model.predict(three, verbose=0))
         assert {len(answer) for answer in answers} == {3}
         logs["predicted"] = max(abs(answer).max() for answer in answers)

@@ -116,6 +116,7 @@ if __name__ == "__main__":
     if len(sys.argv) == 1:
         main()
     else:
+        krt.devices.describe()  # This imports Keras, which is not to be counted.
         began, before = time.perf_counter(), peak_megabytes()
         run(sys.argv[1], int(sys.argv[2]), Path(sys.argv[3]))
         print(json.dumps([time.perf_counter() - began, peak_megabytes() - before]))

@@ -3,6 +3,7 @@
 import os
 import re
 import time
+import timeit
 
 import pytest
 
@@ -197,9 +198,12 @@ def test_a_line_with_no_clear_end_is_still_cut_and_loses_nothing(line):
 
 def test_one_long_line_costs_about_what_its_sentences_do_apart(translate):
     def seconds(lines):
-        began = time.process_time()
-        list(translate(lines, str))
-        return time.process_time() - began
+        # timeit turns off the collector, whose passes over a framework's objects take seconds.
+        return min(
+            timeit.repeat(
+                lambda: list(translate(lines, str)), number=1, repeat=3, timer=time.thread_time
+            )
+        )
 
     sentence = 'He said "no" to me. '
     assert seconds([sentence * 4000]) < 3 * seconds([sentence] * 4000)
