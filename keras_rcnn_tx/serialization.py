@@ -17,6 +17,11 @@ _NOT_ATTRIBUTES = ("weights", "dtype", "name")
 # Keras has its own use for these attributes.
 _HELD_AS = {"losses": "loss_functions"}
 
+_nothing = keras.Input((), name="nothing")
+#: Keras's class of Functional models. A subclass of `keras.Model` joins it only once the first one has
+#: been made, and until then Keras would open its saved parts unbuilt.
+Functional: Any = type(keras.Model(_nothing, _nothing, name="nothing"))
+
 
 class Configurable:
     """Saves every constructor argument from the attribute of the same name.

@@ -77,7 +77,8 @@ with framework._without_notices():
 )
 def test_keras_opens_a_model_whatever_is_imported_first(imports):
     program = f"import sys; {imports}; print(type(keras.saving.load_model(sys.argv[1])).__name__)"
-    assert python(program, sorted(FOLDER.glob("*0.2.0*detr*.keras"))[0]).stdout == "DETR\n"
+    # Its backbone is a Sequential, which must be built by the time the first model needs it.
+    assert python(program, FOLDER / "0.2.0-faster-rcnn-paper.keras").stdout == "FasterRCNN\n"
 
 
 @pytest.mark.long

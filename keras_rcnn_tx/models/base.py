@@ -14,9 +14,10 @@ from keras_rcnn_tx.models.parts import layers_called, named_layers
 from keras_rcnn_tx.models.saving import Saving
 from keras_rcnn_tx.runtime.errors import InputError, listing
 from keras_rcnn_tx.runtime.fingerprints import TrainedOn
+from keras_rcnn_tx.serialization import Functional
 
 
-class TaskModel(Fitting, Saving, keras.Model):
+class TaskModel(Fitting, Saving, Functional):
     """A Functional model whose graph gives answers, and whose losses are built in.
 
     `fit` hands the targets to `call` along with the inputs, and `call` then returns `measure`'s

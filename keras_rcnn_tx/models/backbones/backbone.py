@@ -11,11 +11,11 @@ from keras_rcnn_tx.backend import Tensor
 from keras_rcnn_tx.layers import ConvBlock, Normalize
 from keras_rcnn_tx.layers.canvas import IMAGENET_MEAN, IMAGENET_STD
 from keras_rcnn_tx.runtime.errors import InputError
-from keras_rcnn_tx.serialization import Configurable, register
+from keras_rcnn_tx.serialization import Configurable, Functional, register
 from keras_rcnn_tx.weights.tensors import Checkpoint
 
 
-class Backbone(Configurable, keras.Model):
+class Backbone(Configurable, Functional):
     """Images [B, H, W, 3] in 0..255, padded with -1, to one feature map for each of `strides`."""
 
     def __init__(
