@@ -92,6 +92,7 @@ def on_two_devices(folder, *arguments):
     return done.stderr
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "family", ["detector", "translator", pytest.param("detr", marks=pytest.mark.costly)]
 )

@@ -30,11 +30,13 @@ def example(tmp_path, monkeypatch):
     return example
 
 
+@pytest.mark.long
 def test_a_giou_loss(example):
     names, loaded = example(GIOU, "loss")
     assert loaded.loss_functions["box_loss"] is names["giou_loss"]
 
 
+@pytest.mark.long
 def test_an_attribute_branch(example):
     names, loaded = example(BRANCH, "size_loss")
     [found] = loaded.detect([names["data"][0].image], min_score=0)
@@ -42,6 +44,7 @@ def test_an_attribute_branch(example):
     close(found.extras["size"], names["found"].extras["size"], 1e-4)
 
 
+@pytest.mark.long
 def test_rotary_positions_tell_order_and_search_agrees_with_the_graph(example):
     _, model = example(ROTARY, "loss")
     source = np.array([[20, 30, 40, 2]])
@@ -161,6 +164,7 @@ def jax_step(model):
     return step
 
 
+@pytest.mark.long
 def test_a_loop_of_ones_own_lowers_the_loss(scenes):
     model, losses = small_detector(), []
     step, batch = globals()[f"{BACKEND}_step"](model), model.batches(scenes)[0]

@@ -111,6 +111,7 @@ def test_no_model_inherits_from_keras_by_two_paths():
             assert sum(issubclass(base, keras.Model) for base in kind.__bases__) == 1
 
 
+@pytest.mark.long
 def test_an_installed_backend_is_chosen_when_none_is_named(tmp_path):
     environment = {k: v for k, v in os.environ.items() if k != "KERAS_BACKEND"} | {
         "KERAS_HOME": str(tmp_path)

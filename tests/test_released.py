@@ -11,7 +11,11 @@ from tools.save_released import FOLDER, graph_answers, whole_answers
 
 def released(*marks):
     paths = sorted(FOLDER.glob("*.keras"))
-    return [pytest.param(path, id=path.stem, marks=marks) for path in paths]
+    quick = ("0.2.0-faster-rcnn", "0.2.0-transformer")
+    return [
+        pytest.param(p, id=p.stem, marks=marks if p.stem in quick else (*marks, pytest.mark.long))
+        for p in paths
+    ]
 
 
 def opened(path):

@@ -54,8 +54,12 @@ class SavedModel:
             raise InputError(f"{path} is no whole SavedModel: {error}") from error
 
     def graph(self, name: str) -> Graph:
-        function = getattr(self._saved, name)
-        return lambda **inputs: {k: v.numpy() for k, v in function(*inputs.values()).items()}
+        def run(**inputs: np.ndarray) -> dict[str, np.ndarray]:
+            # The weights live only as long as the whole object does.
+            outputs = getattr(self._saved, name)(*inputs.values())
+            return {key: value.numpy() for key, value in outputs.items()}
+
+        return run
 
 
 def engine_for(path: Path) -> type[Onnx | SavedModel] | None:

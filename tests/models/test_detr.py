@@ -26,6 +26,7 @@ def test_the_set_loss_on_paper():
     close(set_loss.set_giou_loss(matches), [2 * 0.5])
 
 
+@pytest.mark.long
 def test_padding_leaves_the_detections_unchanged_and_they_survive_saving(scenes, tmp_path):
     model, odd = small_detr(), scenes[0].image[:51, :75].astype("float32")
     padded = reloaded(model, tmp_path)(pad_images([odd], (70, 100)))
@@ -33,6 +34,7 @@ def test_padding_leaves_the_detections_unchanged_and_they_survive_saving(scenes,
         close(padded[key], array(value), 1e-3)
 
 
+@pytest.mark.long
 def test_it_learns_its_training_images_through_fit(scenes):
     model, few = small_detr(), scenes.subset(scenes.samples[:4])
     model.compile(

@@ -21,6 +21,7 @@ def test_it_learns_the_drawn_shapes(detector, scenes):
     assert krt.evaluation.evaluate_detector(detector, scenes)["ap50"] > 0.7
 
 
+@pytest.mark.long
 def test_calling_and_predicting_agree_whatever_training_is(detector, batch):
     called, predicted = detector(batch[0]), detector.predict(batch[0], verbose=0)
     assert predicted["num_detections"].min() > 0
@@ -29,6 +30,7 @@ def test_calling_and_predicting_agree_whatever_training_is(detector, batch):
     assert set(small_detector()(batch[0], training=True)) == set(predicted)
 
 
+@pytest.mark.long
 def test_an_odd_image_gives_the_same_detections_alone_and_in_a_padded_batch(detector):
     odd, large = draw_scenes(1, (61, 75))[0].image, draw_scenes(1, (99, 130))[0].image
     alone = detector.predict_on_batch(odd[None].astype("float32"))
@@ -38,6 +40,7 @@ def test_an_odd_image_gives_the_same_detections_alone_and_in_a_padded_batch(dete
         close(padded[key][1], value[0], 1e-3)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("pool", [krt.layers.RoIPooling, krt.layers.RoIAlign])
 def test_a_box_at_the_edge_reads_no_padding(pool):
     model = small_detector()
@@ -69,6 +72,7 @@ def test_pixels_in_another_convention_are_refused(detector, scenes, change, hint
         detector.predict(change(scenes[0].image)[None])
 
 
+@pytest.mark.long
 def test_fit_logs_the_four_losses_and_validates_the_same_each_time(detector_file, batch):
     model = keras.saving.load_model(detector_file)
     logs = model.fit(*batch, validation_data=batch, verbose=0).history
@@ -84,6 +88,7 @@ def test_fit_logs_the_four_losses_and_validates_the_same_each_time(detector_file
     )
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("boxes", [0, 2])
 def test_a_batch_with_no_objects_trains_to_finite_weights(batch, boxes):
     model = small_detector()
@@ -97,6 +102,7 @@ def test_a_batch_with_no_objects_trains_to_finite_weights(batch, boxes):
     assert all(np.isfinite(weight).all() for weight in model.get_weights())
 
 
+@pytest.mark.long
 @pytest.mark.skipif(BACKEND == "torch", reason="torch has no XLA")
 def test_training_and_inference_compile_whole_under_xla(detector, detector_file, batch):
     model = keras.saving.load_model(detector_file)
@@ -106,6 +112,7 @@ def test_training_and_inference_compile_whole_under_xla(detector, detector_file,
     assert model.jit_compile
 
 
+@pytest.mark.long
 def test_fit_takes_the_frameworks_own_loader_with_changing_shapes(batch):
     images, targets = batch
     batches = [(images[:, :, :width], targets) for width in (80, 80, 96)]
@@ -148,6 +155,7 @@ def test_what_compile_would_ignore_is_refused(detector, argument):
         detector.compile("adamw", **argument)
 
 
+@pytest.mark.long
 def test_the_filter_can_change_after_training_and_is_saved(detector_file, batch, tmp_path):
     model = keras.saving.load_model(detector_file)
     before = model.predict(batch[0], verbose=0)["num_detections"]
@@ -213,6 +221,7 @@ def test_a_seed_fixes_the_first_weights():
     assert (last(1) != last(2)).any()
 
 
+@pytest.mark.long
 def test_the_papers_form_trains_on_any_keras_model_and_saves(batch, tmp_path):
     convolutions = [keras.layers.Conv2D(4, 4, 4, activation="relu") for _ in range(2)]
     own = keras.Sequential(

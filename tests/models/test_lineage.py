@@ -26,6 +26,7 @@ def trained(request):
     return model
 
 
+@pytest.mark.long
 def test_a_model_learns_and_moves_its_boxes_towards_the_objects(trained, scenes):
     scenes = near_boxes(scenes)
     scores = krt.evaluation.evaluate_detector(trained, scenes)
@@ -60,6 +61,7 @@ def test_a_saved_model_searches_for_itself_and_finds_the_same(trained, scenes, t
     close(after.scores, before.scores, 1e-5)
 
 
+@pytest.mark.long
 def test_padding_images_and_proposals_changes_nothing(trained, scenes):
     scene = near_boxes(scenes)[0]
     image, boxes = scene.image[None, :61, :75].astype("float32"), scene.proposals[None]

@@ -46,6 +46,7 @@ def test_a_later_token_never_moves_an_earlier_logit_with_dropout_on(kind):
     assert abs(first[:, 3] - second[:, 3]).max() > 1e-3
 
 
+@pytest.mark.long
 def test_padding_changes_neither_logits_nor_loss(model):
     source, target = (np.pad(ids, [(0, 0), (0, 3)]) for ids in (SOURCE, TARGET))
     close(log_probabilities(model, source, target)[:, :4], log_probabilities(model, SOURCE, TARGET))
@@ -55,6 +56,7 @@ def test_padding_changes_neither_logits_nor_loss(model):
     )
 
 
+@pytest.mark.long
 def test_loss_and_accuracy_are_means_over_tokens_across_batches(model):
     table, real = log_probabilities(model, SOURCE, TARGET), TARGET > 0
     smoothed = -0.9 * np.take_along_axis(table, TARGET[..., None], -1)[..., 0] - 0.1 * table.mean(
@@ -81,6 +83,7 @@ def test_cached_greedy_search_equals_the_uncached_graph(model):
     assert (found > 0).sum() > 3
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("beams", [1, 3])
 def test_a_batch_equals_its_sentences_one_at_a_time(model, beams):
     for source, together in zip(SOURCE, model.generate(SOURCE, beams), strict=True):
@@ -90,6 +93,7 @@ def test_a_batch_equals_its_sentences_one_at_a_time(model, beams):
         )
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_wide_beam_equals_exhaustive_search_and_a_penalty_lets_longer_outputs_win(kind):
     model, source = KINDS[kind](5), [3, 4, 2]
@@ -112,6 +116,7 @@ def test_a_wide_beam_equals_exhaustive_search_and_a_penalty_lets_longer_outputs_
     assert winners[0] < winners[1]
 
 
+@pytest.mark.long
 def test_sampling_follows_the_models_probabilities_and_its_seed():
     model, sources = small_transformer(6), [[3, 2]] * 2000
     first = model.generate(sources, temperature=2.0, max_length=1, seed=1)
@@ -130,6 +135,7 @@ def test_a_saved_model_decodes_the_same(model, tmp_path):
     )
 
 
+@pytest.mark.long
 def test_the_lstm_learns_to_copy():
     ids = np.pad(
         np.random.default_rng(0).integers(3, 12, (3200, 3)), [(0, 0), (0, 1)], constant_values=2
@@ -172,12 +178,14 @@ def test_decomposed_text_translates_as_composed(translator):
     assert len(set(translator.translate([line, unicodedata.normalize("NFD", line)]))) == 1
 
 
+@pytest.mark.long
 def test_n_best_lists_are_ranked_and_begin_with_the_translation(translator, sentences):
     [found] = translator.translate(sentences.sources[:1], n_best=3)
     assert found[0].text == translator.translate(sentences.sources[0])
     assert 0 > found[0].score > found[1].score > found[2].score
 
 
+@pytest.mark.long
 def test_a_loaded_model_goes_on_training_with_one_embedding(translator_file, sentences):
     model = keras.saving.load_model(translator_file)
     score = krt.evaluation.TranslationScore(sentences[:8])
@@ -188,6 +196,7 @@ def test_a_loaded_model_goes_on_training_with_one_embedding(translator_file, sen
     assert sum(weight.shape[0] == model.vocab_size for weight in model.weights) == 1
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "options", [{"beam_size": 1}, {"beam_size": 2}, {"temperature": 1.0, "seed": 0}], ids=str
 )

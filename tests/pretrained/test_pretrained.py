@@ -62,6 +62,7 @@ def test_the_command_fine_tunes_detr_with_a_slow_backbone(scenes, tmp_path):
     assert step(lambda m: m.backbone) / step(lambda m: m.projection) == pytest.approx(0.2, abs=0.03)
 
 
+@pytest.mark.long
 def test_an_imported_model_saves_whole(t5_folder, tmp_path):
     model = krt.pretrained.load(t5_folder({}))
     model.save(tmp_path / "t5.keras")

@@ -58,6 +58,7 @@ def test_the_best_validated_weights_are_saved(run, tmp_path):
     assert (saved != score.seen[-1]).any()
 
 
+@pytest.mark.long
 def test_the_schedule_reaches_the_optimizer_and_a_seed_repeats_the_run(run):
     stopped = run(Budget(steps=9), lambda step, done: 1e-3 * (step <= 3))
     for ours, theirs in zip(stopped.get_weights(), run(Budget(steps=3)).get_weights(), strict=True):
