@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import logging
 import os
 import subprocess
 import sys
@@ -43,6 +44,8 @@ def start_tensorflow(args: Namespace) -> None:
 def _without_notices() -> Iterator[None]:
     """Filter standard error, C++'s too. Another process does it, so that a crash keeps its last words."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+    # Each of our few shapes is traced on purpose.
+    logging.getLogger("tensorflow").addFilter(lambda note: "retracing" not in str(note.msg))
     command = [sys.executable, "-I", "-S", "-c", FILTER]
     with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as sieve:
         assert sieve.stdin
