@@ -24,7 +24,7 @@ _IMPORTING = contextvars.ContextVar("importing", default=False)
 def on_first_use(
     package: str, homes: Mapping[str, str | None]
 ) -> tuple[Callable[..., Any], Callable[..., Any]]:
-    """Return a package's `__getattr__` and `__dir__`, for names that are imported when asked for.
+    """Return a package's `__getattr__` and `__dir__`, for names that load Keras when asked for.
 
     `homes` has the submodule that defines each name, or None for a name that is a submodule.
     """
@@ -37,6 +37,7 @@ def on_first_use(
             return [name for name in names() if not name.startswith("_")]
         if name not in homes:
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
+        importlib.import_module("keras")  # So the long wait comes at once, and not amid later work.
         module = importlib.import_module(f"{package}.{homes[name] or name}")
         return getattr(module, name) if homes[name] else module
 

@@ -4,7 +4,6 @@ from argparse import Namespace
 from pathlib import Path
 
 import keras_rcnn_tx as krt
-from keras_rcnn_tx import evaluation, plots
 from keras_rcnn_tx.cli import framework
 from keras_rcnn_tx.data import Tokenizer, synthetic
 
@@ -34,7 +33,7 @@ def _detect_shapes(folder: Path) -> None:
     )
     detector = krt.pretrained.load(path)
     scenes = synthetic.draw_scenes(50, size, seed=2)
-    scores = evaluation.evaluate_detector(detector, scenes)
+    scores = krt.evaluation.evaluate_detector(detector, scenes)
     print(
         f"Detector {path}, on {len(scenes)} new scenes: AP {scores['ap']:.2f}, AP50 {scores['ap50']:.2f}"
     )
@@ -42,7 +41,7 @@ def _detect_shapes(folder: Path) -> None:
     for number, (image, found) in enumerate(
         zip(larger, detector.detect(larger, 0.5), strict=True), 1
     ):
-        plots.draw_detections(image, found).save(folder / f"scene-{number}.png")
+        krt.plots.draw_detections(image, found).save(folder / f"scene-{number}.png")
 
 
 def _translate_sentences(folder: Path) -> None:
@@ -63,8 +62,8 @@ def _translate_sentences(folder: Path) -> None:
     )
     translator = krt.pretrained.load(path)
     translations = translator.translate(tests.sources, beam_size=1)
-    scores = evaluation.score_translations(translations, tests.targets)
+    scores = krt.evaluation.score_translations(translations, tests.targets)
     print(f"Translator {path}, on {len(tests)} new sentences: BLEU {scores['bleu']:.1f}")
     for source, translation in zip(tests.sources[:3], translations, strict=False):
         print(f"  {source}  ->  {translation}")
-    plots.plot_translation(translator, tests.sources[0]).savefig(folder / "attention.png")
+    krt.plots.plot_translation(translator, tests.sources[0]).savefig(folder / "attention.png")

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import keras_rcnn_tx as krt
-from keras_rcnn_tx import evaluation, plots
 from keras_rcnn_tx.cli.models import model_to_train, on_all_devices, open_model
 from keras_rcnn_tx.cli.output import json_list, print_json, print_table
 from keras_rcnn_tx.console import printable, say, say_problems, tracked
@@ -21,8 +20,10 @@ from keras_rcnn_tx.data.detection.own_pictures import is_own_picture, save_pictu
 from keras_rcnn_tx.data.detection.results import check_unused
 from keras_rcnn_tx.data.detection.sizing import default_anchor_coverage
 from keras_rcnn_tx.data.detection.splits import SPELLINGS
+from keras_rcnn_tx.evaluation import score_detections
 from keras_rcnn_tx.evaluation.detection import check_scorable
 from keras_rcnn_tx.evaluation.unseen import unseen
+from keras_rcnn_tx.plots import plot_box_sizes, plot_class_counts, plot_samples, write_report
 from keras_rcnn_tx.plots.boxes import draw_detections, free_path, picture_paths
 from keras_rcnn_tx.runtime.errors import InputError, listing
 from keras_rcnn_tx.runtime.images.frames import Frames, place_as_json
@@ -45,11 +46,11 @@ def inspect(args: Namespace) -> None:
     }
     if args.plots:
         args.plots.mkdir(parents=True, exist_ok=True)
-        figures = {"class-counts": plots.plot_class_counts(data)}
+        figures = {"class-counts": plot_class_counts(data)}
         if data:
             figures |= {
-                "box-sizes": plots.plot_box_sizes(data),
-                "samples": plots.plot_samples(data),
+                "box-sizes": plot_box_sizes(data),
+                "samples": plot_samples(data),
             }
         for name, figure in figures.items():
             save_picture(figure, free_path(args.plots / f"{name}.png"))
@@ -197,9 +198,9 @@ def evaluate(args: Namespace, model: Any) -> None:
     if args.report:
         args.report.mkdir(parents=True, exist_ok=True)
     found = list(tracked(model.stream(data, min_score=0), len(data), "scoring"))
-    scores = evaluation.score_detections(found, data)
+    scores = score_detections(found, data)
     if args.report:
-        plots.write_report(args.report, found, data)
+        write_report(args.report, found, data)
     if scores["classes_unknown_to_model"]:
         say(f"note: the model lacks {listing(scores['classes_unknown_to_model'])}; these score 0.")
     if args.json:

@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 import keras_rcnn_tx as krt
-from keras_rcnn_tx import evaluation
 from keras_rcnn_tx.cli.models import model_to_train, on_all_devices, open_model
 from keras_rcnn_tx.cli.output import print_json
 from keras_rcnn_tx.console import tracked
 from keras_rcnn_tx.data import ParallelText, load_parallel
 from keras_rcnn_tx.data.text.corpus import read_pairs
+from keras_rcnn_tx.evaluation import evaluate_translator
 from keras_rcnn_tx.evaluation.unseen import unseen
 from keras_rcnn_tx.runtime.errors import InputError
 from keras_rcnn_tx.runtime.fingerprints import of_sentences
@@ -84,7 +84,7 @@ def evaluate(args: Namespace, model: Any) -> None:
     if rest is not None:
         pairs = [pairs[index] for index in rest]
     model.trained_on = None  # It has been said, and this copy is never saved.
-    scores = evaluation.evaluate_translator(
+    scores = evaluate_translator(
         model,
         pairs,
         tokenizer=args.bleu_tokenizer,

@@ -30,5 +30,6 @@ def picture_paths(images: Sequence[Path], folder: Path) -> dict[Path, Path]:
 
 def free_path(wanted: Path, is_taken: Callable[[Path], bool] = lambda path: False) -> Path:
     """Return `wanted`, with a number if a file that this package did not draw is in the way."""
-    paths = (wanted.with_stem(f"{wanted.stem}{f'-{n}' * (n > 1)}") for n in itertools.count(1))
+    numbered = (wanted.with_stem(f"{wanted.stem}-{n}") for n in itertools.count(2))
+    paths = itertools.chain([wanted], numbered)
     return next(p for p in paths if not is_taken(p) and (not p.exists() or is_own_picture(p)))

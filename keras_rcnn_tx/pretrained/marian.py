@@ -46,7 +46,8 @@ def load(repository: Repository) -> Transformer:
         return next((name for name in names if f"{name}.weight" in checkpoint), names[0])
 
     shared = setting("share_encoder_decoder_embeddings", True)
-    source = first_of("model.encoder.embed_tokens", *["model.shared", "lm_head"] * shared)
+    others = ("model.shared", "lm_head") if shared else ()
+    source = first_of("model.encoder.embed_tokens", *others)
     target = source if shared else first_of("model.decoder.embed_tokens", "lm_head")
     output = first_of("lm_head", target)
     tied = np.array_equal(checkpoint[f"{output}.weight"], checkpoint[f"{target}.weight"])
