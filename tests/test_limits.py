@@ -56,13 +56,16 @@ CASES = {
 
 
 def refusals(root):
+    readers = {
+        ".png": krt.data.read_image,
+        ".gz": krt.data.load_parallel,
+    }  # imports, before the limits
     used = resource.getrusage(resource.RUSAGE_SELF)
     seconds = int(used.ru_utime + used.ru_stime) + SPARE_SECONDS
     size = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
     resource.setrlimit(resource.RLIMIT_CPU, (seconds, seconds))
     resource.setrlimit(resource.RLIMIT_AS, (size + SPARE_BYTES,) * 2)
     for name in CASES:
-        readers = {".png": krt.data.read_image, ".gz": krt.data.load_parallel}
         try:
             readers.get(Path(name).suffix, krt.data.load_detection)(root / name / name)
         except krt.InputError as error:

@@ -35,6 +35,7 @@ def boxes_on(draw, size, least=0, most=6, side=2):
     return np.array([[x[0], y[0], x[1], y[1]] for x, y in spans], "float32").reshape(-1, 4)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("form", ["voc", "yolo", "csv", "coco"])
 @quickly
 @given(data=st.data(), class_names=st.lists(names, min_size=1, max_size=3, unique=True))

@@ -127,6 +127,9 @@ class Supervisor(keras.callbacks.Callback):
         """Return to the last good step, after one that failed."""
         self.progress.step, self.clock = self.last_good.step, math.inf
         self._restore(self.last_good.weights)
+        self.model.optimizer.learning_rate = self.schedule(
+            self.progress.step + 1, self.progress.done
+        )
 
     def _restore(self, weights: list[np.ndarray]) -> None:
         # A failed step on JAX takes every variable's value with it.

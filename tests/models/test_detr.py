@@ -53,6 +53,7 @@ def test_the_recipe_refuses_more_objects_than_queries(scenes):
         krt.training.train_detector(scenes, model=small_detr(queries=1))
 
 
+@pytest.mark.long
 def test_fixed_padding_is_the_same_as_an_image_with_a_border_of_the_mean(scenes, tmp_path):
     plain, image = small_detr(), scenes[0].image[:50, :85].astype("float32")
     model = small_detr(padded_size=(64, 96), boxes_on_padding=True)

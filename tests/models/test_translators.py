@@ -35,6 +35,7 @@ def log_probabilities(model, source, targets):
     return array(keras.ops.log_softmax(model({"source": sources, "target": shifted})))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_later_token_never_moves_an_earlier_logit_with_dropout_on(kind):
     def logits(last):  # The same seed gives the same dropout.

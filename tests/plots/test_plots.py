@@ -18,6 +18,7 @@ def test_a_box_is_drawn_where_it_lies():
     assert np.flatnonzero(picture[40].any(axis=1)).tolist() == [20, 90]
 
 
+@pytest.mark.long
 def test_attention_has_a_panel_for_each_head_whose_rows_sum_to_one(translator, sentences):
     figure = plots.plot_translation(translator, sentences.sources[0])
     assert len(figure.axes) == translator.num_heads

@@ -31,6 +31,7 @@ def test_packing_keeps_every_pair_together_and_once(translator, sentences):
     assert sum(len(y) for _, y in batches) < len(pairs) / 2
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("relative", [False, True])
 def test_packed_sentences_have_the_loss_that_they_have_alone(relative):
     model = small_transformer(positions=krt.layers.RelativePositionBias(2) if relative else None)
