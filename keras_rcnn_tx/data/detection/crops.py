@@ -55,7 +55,7 @@ class CropBatches(DetectionBatches):
     def fixed_crops(self, count: int) -> DetectionData:
         """Return crops of the finest level as a data set, which scores far sooner than whole images."""
         rng, samples = np.random.default_rng(self.seed), []
-        for index in rng.permutation(len(self.data))[:count]:
+        for index in rng.permutation(len(self.data))[:count].tolist():
             sample = self.data[index]
             image = read_image(sample.image, self.stretch_deep)
             for _ in range(math.ceil(count / len(self.data))):

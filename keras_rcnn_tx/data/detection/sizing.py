@@ -121,8 +121,8 @@ def most_in_a_window(data: DetectionData, side: float) -> int:
     for sample in data:
         if len(sample.boxes) > most:
             # Such a square lies inside one of these larger ones, which are a quarter side apart.
-            corners = np.mgrid[: sample.size[1] : side / 4, : sample.size[0] : side / 4]
-            corners = corners.reshape(2, -1).T
+            grid = np.mgrid[: sample.size[1] : side / 4, : sample.size[0] : side / 4]
+            corners = grid.reshape(2, -1).T
             windows = np.hstack([corners, corners + 1.25 * side])
             for part in np.array_split(windows, len(windows) // 256 + 1):
                 most = max(most, int((shared_areas(part, sample.boxes) > 0).sum(axis=1).max()))
