@@ -47,7 +47,9 @@ class TaskModel(Fitting, Saving, Functional):
         names = (*loss_names, *metric_names, "total")
         self.trackers = [keras.metrics.Mean(name=key, dtype="float32") for key in names]
         self._functions = backend.CompiledFunctions()
-        self._refuses_xla = False
+        self.jit_choice: bool | str = (
+            "auto"  # as it was given; Keras keeps only what it resolves to
+        )
         if not trainable:
             self.trainable = False
         if dtype is not None or precision.checked_policy(self.dtype_policy) == "mixed_float16":
@@ -86,16 +88,19 @@ class TaskModel(Fitting, Saving, Functional):
 
     def train_step(self, *args: Any) -> Any:
         *state, data = args  # JAX passes the state first.
-        with backend.XLA_REFUSED.set(self._refuses_xla), backend.fused_updates(self.optimizer):
+        with (
+            backend.XLA_REFUSED.set(self.jit_choice is False),
+            backend.fused_updates(self.optimizer),
+        ):
             return super().train_step(*state, (_with_targets(data),))
 
     def test_step(self, *args: Any) -> Any:
         *state, data = args
-        with backend.XLA_REFUSED.set(self._refuses_xla):
+        with backend.XLA_REFUSED.set(self.jit_choice is False):
             return super().test_step(*state, (_with_targets(data),))
 
     def predict_step(self, *args: Any) -> Any:
-        with backend.XLA_REFUSED.set(self._refuses_xla):
+        with backend.XLA_REFUSED.set(self.jit_choice is False):
             return super().predict_step(*args)
 
     def compute_loss(
@@ -136,8 +141,8 @@ class TaskModel(Fitting, Saving, Functional):
                 "would do nothing. Replace a loss through the constructor's `losses=`, and score "
                 "with a callback from keras_rcnn_tx.evaluation."
             )
-        backend.check_jit_compile(kwargs.get("jit_compile"))
-        self._refuses_xla = kwargs.get("jit_compile") is False
+        backend.check_jit_compile(jit_choice := kwargs.get("jit_compile", "auto"))
+        self.jit_choice = jit_choice
         super().compile(optimizer, **kwargs)
         inner = getattr(self.optimizer, "inner_optimizer", self.optimizer)
         if getattr(inner, "gradient_accumulation_steps", None) and backend.gradient_share() < 1:

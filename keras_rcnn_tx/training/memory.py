@@ -34,7 +34,7 @@ def take_in_parts(model: TaskModel, before: int, parts: int) -> None:
     if backend.gradient_share() == 1:  # Under tf.distribute, each part has to be an update.
         batches = (config["config"]["gradient_accumulation_steps"] or 1) // before
         config["config"]["gradient_accumulation_steps"] = batches * parts
-    model.compile(keras.optimizers.deserialize(config), jit_compile=model.jit_compile)
+    model.compile(keras.optimizers.deserialize(config), jit_compile=model.jit_choice)
 
 
 def fit_within_memory(model: TaskModel, batches: Batches, supervisor: Supervisor) -> None:
