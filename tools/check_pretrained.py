@@ -14,7 +14,8 @@ import torch
 import transformers
 
 import keras_rcnn_tx as krt
-from tools.benchmark.accuracy import data_folder, print_setup
+from tools.benchmark.accuracy import print_setup
+from tools.benchmark.data_sets import data_folder
 
 DETR, T5, PREFIX = "facebook/detr-resnet-50", "google-t5/t5-small", "translate English to German: "
 

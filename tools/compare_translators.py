@@ -8,7 +8,8 @@ import statistics
 import time
 
 import keras_rcnn_tx as krt
-from tools.benchmark.accuracy import data_folder, print_setup
+from tools.benchmark.accuracy import print_setup
+from tools.benchmark.data_sets import data_folder
 from tools.benchmark.interfaces import seconds
 
 LENGTHS = {"1-9": range(10), "10-14": range(10, 15), "15-19": range(15, 20), "20+": range(20, 999)}

@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 import keras_rcnn_tx as krt
-from tools.benchmark.accuracy import data_folder
+from tools.benchmark.data_sets import data_folder
 
 ANGLES = np.linspace(0, 2 * np.pi, 40)
 #: Outlines in a unit square. A shape's colour and size say nothing of its class.

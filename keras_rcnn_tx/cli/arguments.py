@@ -14,7 +14,7 @@ from keras_rcnn_tx.data.detection.results import FORMATS
 
 # The modules that define these import Keras, which takes seconds. A test keeps the lists alike.
 PRECISIONS = ("float32", "mixed_bfloat16", "mixed_float16")
-BACKBONES = ("resnet18", "resnet50", "vgg16", "mobilenetv3")
+BACKBONES = ("dinov2", "resnet18", "resnet50", "vgg16", "mobilenetv3")
 DETECTORS = ("faster-rcnn", "fast-rcnn", "sppnet", "rcnn", "detr")
 DETECTOR_PRESETS = ("small", "large", "paper", "voc07-vgg16", "coco-r50-fpn")
 TRANSLATORS = ("transformer", "lstm")
@@ -58,7 +58,7 @@ def parser(owns_process: bool = True) -> argparse.ArgumentParser:
     add("--backbone", choices=BACKBONES)
     add("--weights", help="the backbone's: imagenet (default), random, or a timm checkpoint")
     add("--image-size", type=_positive(int), nargs="+", metavar="PIXELS", help="SHORT [LONG]")
-    add("--flip", choices=["horizontal", "vertical", "both"], help="if a mirror changes no class")
+    add("--flip", choices=["none", "horizontal", "vertical", "both"], help="default: by the data")
 
     add = command("detect", detection.detect)
     _model_options(add)

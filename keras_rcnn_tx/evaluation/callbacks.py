@@ -2,9 +2,11 @@
 
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import keras
+import numpy as np
 
 from keras_rcnn_tx import backend
 from keras_rcnn_tx.console import say_problems
@@ -12,7 +14,10 @@ from keras_rcnn_tx.data import DetectionBatches, DetectionData, Detections
 from keras_rcnn_tx.evaluation import translation
 from keras_rcnn_tx.evaluation.detection import check_scorable, evaluate_detector, score_detections
 from keras_rcnn_tx.models import Detector
+from keras_rcnn_tx.runtime.detect import DetectionPipeline
 from keras_rcnn_tx.runtime.errors import InputError
+
+FEW_IMAGES = 200
 
 
 class ScoreCallback(keras.callbacks.Callback):
@@ -79,7 +84,7 @@ class DetectionScore(ScoreCallback):
         if not isinstance(self.data, DetectionData):
             scores = evaluate_detector(self.model, self.data)
         else:
-            stream = functools.partial(self.model.stream, min_score=0, yield_errors=True)
+            stream = functools.partial(self._pipeline().stream, min_score=0, yield_errors=True)
             found = _shared_out(lambda part: list(stream(part)), self.data.samples)
             # Only decoding shows a cut-off file, and it must not end a run.
             say_problems([f"{f}. It is left out." for f in found if isinstance(f, InputError)])
@@ -87,6 +92,15 @@ class DetectionScore(ScoreCallback):
             self.data = self.data.subset(sample for sample, _ in pairs)
             scores = score_detections([answer for _, answer in pairs], self.data)
         return {f"val_{name}": scores[name] for name in self.names}
+
+    def _pipeline(self) -> DetectionPipeline:
+        """Return the model's, with one shape for a few images, since each shape takes seconds to compile."""
+        pipeline = self.model.pipeline(self.model.batch_size_for(len(self.data)))
+        if not backend.COMPILES or len(self.data) > FEW_IMAGES:
+            return pipeline
+        resize = pipeline.resize
+        shapes = [resize.canvas(resize.size(sample.size)) for sample in self.data]
+        return replace(pipeline, canvas=tuple(np.max(shapes, axis=0).tolist()))
 
 
 class TranslationScore(ScoreCallback):

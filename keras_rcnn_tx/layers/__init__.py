@@ -9,6 +9,7 @@ from keras_rcnn_tx.layers.box_head import BoxHead
 from keras_rcnn_tx.layers.canvas import Canvas, Normalize
 from keras_rcnn_tx.layers.conv_block import ConvBlock
 from keras_rcnn_tx.layers.detection_filter import DetectionFilter
+from keras_rcnn_tx.layers.edge_head import EdgeHead
 from keras_rcnn_tx.layers.embedding import TokenEmbedding
 from keras_rcnn_tx.layers.feature_pyramid import FeaturePyramid
 from keras_rcnn_tx.layers.feed_forward import FeedForward
@@ -21,4 +22,5 @@ from keras_rcnn_tx.layers.rpn import RPN
 from keras_rcnn_tx.layers.sampling import BalancedSampler, Matcher
 from keras_rcnn_tx.layers.spatial_pyramid import SpatialPyramidPooling
 from keras_rcnn_tx.layers.svm_head import SVMHead
+from keras_rcnn_tx.layers.vision_transformer import VisionTransformer
 from keras_rcnn_tx.layers.warp import RegionWarp

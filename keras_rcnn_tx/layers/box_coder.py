@@ -23,3 +23,7 @@ class BoxCoder(Configurable):
 
     def decode(self, deltas: Tensor, references: Tensor) -> Tensor:
         return decode_boxes(deltas, references, self.scales)
+
+
+#: The coder of a second stage, whose corrections are small.
+REGION_CODER = BoxCoder((10, 10, 5, 5))

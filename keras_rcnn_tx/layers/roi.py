@@ -72,7 +72,7 @@ class RoIAlign(_RoILayer):
 
     It also takes a pyramid, finest map first. `spatial_scale` is then one number for each map that
     it should read, or the finest map's, halved for each further map. A box of `canonical_size`
-    pixels reads the map of stride 16.
+    pixels reads the map of stride 16. A `margin` of so many bins on each side lies outside the box.
 
     >>> ramp = np.arange(16.0).reshape(1, 4, 4, 1)
     >>> pooled = RoIAlign(2, spatial_scale=1)(ramp, np.array([[[0.0, 0.0, 4.0, 4.0]]]))
@@ -87,6 +87,7 @@ class RoIAlign(_RoILayer):
         sampling_ratio: int = 2,
         aligned: bool = True,
         canonical_size: float = 224,
+        margin: int = 0,
         **kwargs: Any,
     ) -> None:
         super().__init__(output_size, spatial_scale, **kwargs)
@@ -95,6 +96,9 @@ class RoIAlign(_RoILayer):
                 f"sampling_ratio must be 1 or more, not {sampling_ratio}: a number of samples that "
                 "adapts to each box has no fixed shape."
             )
+        if not 0 <= 2 * margin < min(self.output_size):
+            raise ValueError(f"A margin of {margin} does not fit {self.output_size} bins.")
+        self.margin = margin
         self.sampling_ratio = sampling_ratio
         self.aligned = aligned
         self.canonical_size = canonical_size
@@ -106,5 +110,5 @@ class RoIAlign(_RoILayer):
             scales = tuple(scales / 2**level for level in range(len(maps)))
         if len(scales) > len(maps):
             raise ValueError(f"RoIAlign has {len(scales)} scales, but got {len(maps)} maps.")
-        settings = (self.sampling_ratio, self.aligned, self.canonical_size)
+        settings = (self.sampling_ratio, self.aligned, self.canonical_size, self.margin)
         return roi_align(maps[: len(scales)], boxes, self.output_size, scales, *settings)

@@ -10,11 +10,15 @@ import keras
 from keras import ops
 
 from keras_rcnn_tx.backend import Tensor
-from keras_rcnn_tx.layers.box_coder import BoxCoder
+from keras_rcnn_tx.layers.box_coder import REGION_CODER, BoxCoder
 from keras_rcnn_tx.layers.sampling import BalancedSampler, Matcher
+from keras_rcnn_tx.ops.boxes import corners
 from keras_rcnn_tx.ops.indexing import gather
 from keras_rcnn_tx.ops.matching import IGNORED
 from keras_rcnn_tx.serialization import Float32Layer, register
+
+#: A near miss has each edge moved by up to this share of the box's side.
+FURTHEST_MISS = 0.35
 
 
 class Samples(NamedTuple):
@@ -51,7 +55,9 @@ class TargetAssigner(Float32Layer):
     """Matches candidate boxes to the truth and samples them.
 
     Returns the indices [B, S] of the sampled candidates, their true classes [B, S] (0 for
-    background, -1 for an empty place) and the indices [B, S] of their true boxes.
+    background, -1 for an empty place) and the indices [B, S] of their true boxes. A second stage also
+    learns from `near_misses` copies of the true boxes, moved at random, since an RPN proposes few
+    boxes on each object, and at first none.
 
     >>> box = ops.array([[[0.0, 0.0, 9.0, 9.0]]])
     >>> targets = {"boxes": box, "labels": ops.array([[4]]), "ignore": ops.array([[False]])}
@@ -60,11 +66,30 @@ class TargetAssigner(Float32Layer):
     [[5, -1]]
     """
 
-    def __init__(self, matcher: Matcher, sampler: BalancedSampler, **kwargs: Any) -> None:
+    def __init__(
+        self, matcher: Matcher, sampler: BalancedSampler, near_misses: int = 0, **kwargs: Any
+    ) -> None:
         super().__init__(**kwargs)
+        self.near_misses = near_misses
         self.matcher = matcher
         self.sampler = sampler
         self.built = True
+
+    def examples(self, targets: Any, training: bool | None) -> tuple[Tensor, Tensor]:
+        """Return boxes [B, ·, 4] on the objects, and which are usable: the true ones and near misses."""
+        boxes, present = targets["boxes"], targets["labels"] >= 0
+        if not (training and self.near_misses):
+            return boxes, present
+        shape, seed = (ops.shape(boxes)[0], self.near_misses), self.sampler.seed_generator
+        draws = keras.random.uniform((*shape, 6), dtype="float32", seed=seed)
+        count = ops.sum(ops.cast(present, "float32"), axis=1, keepdims=True)
+        chosen = ops.cast(draws[..., 0] * count, "int32")
+        left, top, right, bottom = corners(near := gather(boxes, chosen))
+        sides = ops.stack([right - left, bottom - top] * 2, axis=-1)
+        near = near + (2 * draws[..., 2:] - 1) * sides * (FURTHEST_MISS * draws[..., 1:2])
+        return ops.concatenate([boxes, near], 1), ops.concatenate(
+            [present, gather(present, chosen)], 1
+        )
 
     def call(
         self, candidates: Tensor, usable: Tensor, targets: Any, training: bool | None = None
@@ -94,7 +119,8 @@ class RegionStage(Float32Layer):
     """Fast R-CNN: pools features for each proposal, classifies it and refines its box.
 
     Takes a list of maps, proposals [B, R, 4] and their scores [B, R], which are negative in empty
-    places. Returns boxes [B, R, K or 1, 4] and probabilities [B, R, K].
+    places. Returns boxes [B, R, K or 1, 4] and probabilities [B, R, K]. With `refinements`, the head
+    looks so many more times, each time at the boxes that it has just given.
 
     >>> from keras_rcnn_tx.layers import BoxHead, RoIPooling
     >>> stage = RegionStage(RoIPooling(2, 1 / 8), BoxHead(3, [8]))
@@ -107,16 +133,21 @@ class RegionStage(Float32Layer):
         roi_layer: keras.layers.Layer,
         box_head: keras.layers.Layer,
         box_coder: BoxCoder | None = None,
+        refinements: int = 0,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.roi_layer = roi_layer
         self.box_head = box_head
-        self.box_coder = box_coder or BoxCoder((10, 10, 5, 5))
+        self.box_coder = box_coder or REGION_CODER
+        self.refinements = refinements
         self.built = True
 
     def call(self, features: Sequence[Tensor], proposals: Tensor, scores: Tensor) -> Any:
         logits, deltas = self.box_head(self.roi_layer(features, proposals))
+        for _ in range(self.refinements):
+            proposals = self.box_coder.decode(_of_likeliest(deltas, logits), proposals)
+            logits, deltas = self.box_head(self.roi_layer(features, proposals))
         squash = ops.sigmoid if getattr(self.box_head, "one_versus_rest", False) else ops.softmax
         probabilities = squash(ops.cast(logits, "float32"))[..., 1:]
         boxes = self.box_coder.decode(deltas, proposals[:, :, None])
@@ -138,8 +169,9 @@ class RegionStage(Float32Layer):
         training: bool | None,
     ) -> Samples:
         """Return this stage's samples. The true boxes join the proposals, so some are foreground."""
-        candidates = ops.concatenate([proposals, targets["boxes"]], axis=1)
-        usable = ops.concatenate([scores >= 0, targets["labels"] >= 0], axis=1)
+        examples, present = assigner.examples(targets, training)
+        candidates = ops.concatenate([proposals, examples], axis=1)
+        usable = ops.concatenate([scores >= 0, present], axis=1)
         chosen, classes, matched = assigner(candidates, usable, targets, training=training)
         regions = gather(candidates, chosen)
         pooled = self.roi_layer(features, regions)
@@ -151,3 +183,11 @@ class RegionStage(Float32Layer):
         further = {name: ops.cast(branch(pooled), "float32") for name, branch in branches.items()}
         logits = ops.cast(logits, "float32")
         return Samples(regions, logits, deltas, classes, truth, self.box_coder, further)
+
+
+def _of_likeliest(deltas: Tensor, logits: Tensor) -> Tensor:
+    """Return the deltas [B, R, 4] of each region's likeliest class."""
+    if deltas.shape[2] == 1:
+        return deltas[:, :, 0]
+    best = ops.top_k(logits[..., 1:], 1)[1][..., 0]
+    return ops.sum(deltas * ops.one_hot(best, deltas.shape[2], dtype="float32")[..., None], axis=2)

@@ -3,11 +3,13 @@
 from keras_rcnn_tx.layers.stages import RegionStage, Samples, TargetAssigner
 from keras_rcnn_tx.models.backbones import (
     VGG16,
+    DINOv2,
     KerasBackbone,
     MobileNetV3,
     ResNet,
     adopt_backbone,
     load_backbone,
+    load_dinov2,
 )
 from keras_rcnn_tx.models.base import TaskModel
 from keras_rcnn_tx.models.detection.detector import Detector

@@ -23,11 +23,13 @@ def roi_align(
     sampling_ratio: int = 2,
     aligned: bool = True,
     canonical_size: float = 224,
+    margin: int = 0,
 ) -> Tensor:
     """Return [B, R, h, w, C] for `boxes` [B, R, 4] from a list of maps, finest first.
 
     Each box reads one map: a box of `canonical_size` pixels reads stride 16, and one of half the
-    size reads half the stride (equation 1 of the feature pyramid paper).
+    size reads half the stride (equation 1 of the feature pyramid paper). The outer `margin`
+    bins on each side lie outside the box.
     """
     boxes = ops.stop_gradient(ops.cast(boxes, "float32"))
     batch, channels = ops.shape(boxes)[0], features[0].shape[-1]
@@ -50,8 +52,8 @@ def roi_align(
     start = of_level(starts, "int32") + ops.arange(batch, dtype="int32")[:, None, None] * total
     scaled = boxes * of_level(spatial_scales, "float32") - (0.5 if aligned else 0.0)
     left, top, right, bottom = (edge[..., None] for edge in corners(scaled))
-    down = _taps(top, bottom, height, output_size[0], sampling_ratio, aligned)
-    across = _taps(left, right, width, output_size[1], sampling_ratio, aligned)
+    down = _taps(top, bottom, height, output_size[0], sampling_ratio, aligned, margin)
+    across = _taps(left, right, width, output_size[1], sampling_ratio, aligned, margin)
 
     indices, weights = [], []
     for (y, y_weight), (x, x_weight) in itertools.product(down, across):
@@ -61,14 +63,16 @@ def roi_align(
 
 
 def _taps(
-    low: Tensor, high: Tensor, cells: Tensor, bins: int, samples: int, aligned: bool
+    low: Tensor, high: Tensor, cells: Tensor, bins: int, samples: int, aligned: bool, margin: int
 ) -> list[tuple[Tensor, Tensor]]:
     """Return the cell and the weight, each [B, R, bins], of every tap along one axis."""
-    step = (high - low if aligned else ops.maximum(high - low, 1.0)) / bins
+    step = (high - low if aligned else ops.maximum(high - low, 1.0)) / (bins - 2 * margin)
     last = ops.cast(cells - 1, "float32")
     taps = []
     for sample in range(samples):
-        position = low + (ops.arange(bins, dtype="float32") + (sample + 0.5) / samples) * step
+        position = (
+            low + (ops.arange(bins, dtype="float32") + ((sample + 0.5) / samples - margin)) * step
+        )
         # A sample within one cell of the map reads its edge; one further out reads zero.
         near = (position >= -1) & (position <= last + 1)
         position = ops.where(near, ops.minimum(ops.relu(position), last), 0.0)

@@ -185,13 +185,17 @@ class DetectionPipeline:
     class_agnostic_nms: bool
     batch_size: int = 1
     stretch_deep: bool = True
+    #: One shape for all whole images, which spares compilations and costs time on each image.
+    canvas: Size | None = None
 
     def stream(self, images: Any, min_score: float, yield_errors: bool = False) -> Iterator[Any]:
         if not 0 <= min_score <= 1:
             raise InputError(f"The lowest score must lie in 0..1, but got {min_score}.")
         if not self.tiling:
             examples = prepared(each_image(images), self.example, yield_errors)
-            yield from self._found(examples, min_score, self.resize.canvas)
+            yield from self._found(
+                examples, min_score, lambda s: self.canvas or self.resize.canvas(s)
+            )
             return
         # These images are large, so only the next one is decoded ahead.
         decoded = prepared(
@@ -284,8 +288,8 @@ class Detecting:
         With `yield_errors`, an image that cannot be read yields its `InputError` and ends nothing.
         """
         floor = self.min_score if min_score is None else min_score
-        batch_size = batch_size or self._batch_size(image_count(images))
+        batch_size = batch_size or self.batch_size_for(image_count(images))
         return self.pipeline(batch_size).stream(images, floor, yield_errors)
 
-    def _batch_size(self, images: int = 0) -> int:
+    def batch_size_for(self, images: int = 0) -> int:
         return 1

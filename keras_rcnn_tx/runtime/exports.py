@@ -76,7 +76,7 @@ class ExportedDetector(Detecting):
         self.tiling = settings.pop("tiling")
         proposer = settings.pop("proposer")
         self.proposer = _own_proposer if proposer == "own" else proposer
-        self.resize, self.stretch_deep = settings["resize"], settings["stretch_deep"]
+        self.resize, self.stretch_deep = settings.pop("resize"), settings.pop("stretch_deep")
         self._settings = settings
 
     def pipeline(self, batch_size: int = 1) -> DetectionPipeline:
@@ -85,6 +85,8 @@ class ExportedDetector(Detecting):
         return DetectionPipeline(
             lambda x: self.graph(**x) if self.proposer else self.graph(images=x),
             tuple(self.class_names),
+            resize=self.resize,
+            stretch_deep=self.stretch_deep,
             tiling=self.tiling,
             proposer=self.proposer,
             batch_size=batch_size,

@@ -22,6 +22,8 @@ from keras_rcnn_tx.training.run import Run
 from keras_rcnn_tx.training.saving import check_writable
 
 HELD_OUT_SHARE = 0.1
+#: A tenth of fewer images is too few to choose weights by, and the rest would miss them.
+LEAST_TO_HOLD_OUT = 500
 
 
 def load_training_splits(
@@ -85,8 +87,9 @@ def train_detector(
 
     The families are "faster-rcnn", "fast-rcnn", "sppnet", "rcnn" and "detr".
     Every setting that is left open is chosen from the data and the device, and printed. Without
-    `validation`, a tenth of the images is held out. `alternating` trains a Faster R-CNN in the
-    paper's four steps. One update sums the gradients of `accumulate` batches.
+    `validation`, a tenth of the images is held out, unless a new model has fewer than 500.
+    `alternating` trains a Faster R-CNN in the paper's four steps. One update sums the gradients of
+    `accumulate` batches.
     """
     path = None if out is None else check_writable(out)
     start = model if isinstance(model, Detector) else None
@@ -114,6 +117,7 @@ def train_detector(
         "training": f"{len(data)} images of {listing(data.class_names)}{steps}",
         "validation": shown,
         **recipe.describe(model),
+        **recipe.reasons,
         "augmentation": recipe.augmentation,
         "batch size": f"{recipe.batch_size}{update}",
         "learning rate": recipe.rate,
@@ -137,6 +141,9 @@ def _split(
     start: Detector | None,
 ) -> tuple[DetectionData, DetectionData, str]:
     held_out = validation is None
+    if held_out and not start and len(data) < LEAST_TO_HOLD_OUT:
+        say_problems(data.problems)
+        return data, data[:0], "none: all of so few images are needed. A val split gives a score"
     if validation is None:
         data, validation = data.hold_out(min(HELD_OUT_SHARE, 1000 / len(data)), seed)
     if start and start.trained_on:  # On those that trained it, the start could hardly be beaten.

@@ -96,7 +96,10 @@ class Supervisor(keras.callbacks.Callback):
         if self.score and any(before < share <= progress.done for share in MILESTONES):
             took = progress.validations
             allowed = VALIDATION_SHARE * (self.budget.deadline - self.budget.started)
-            affordable = sum(took) + sum(took[-1:]) <= allowed
+            # The first one compiles, so it takes longest.
+            affordable = (
+                sum(took) + sum(took[-1:] or [2 * UNMEASURED_VALIDATION_SECONDS]) <= allowed
+            )
             if affordable and progress.step >= LEAST_STEPS_APART * (1 + len(took)):
                 self.validate()
         due = self.clock >= self.next_checkpoint

@@ -33,18 +33,18 @@ def compare(name, folder, backends, rounds):
 
 
 def main():
-    names = [*accuracy.DETECTION, *accuracy.TRANSLATION, *jobs.JOBS, "interfaces"]
+    names = ["photos", *accuracy.TRANSLATION, *jobs.JOBS, "interfaces"]
+    every = [*names, *accuracy.DETECTION]  # "photos" runs all of these.
     backends = [name for name in krt.startup.BACKENDS if find_spec(name)]
     parser = argparse.ArgumentParser("python -m tools.benchmark", description=__doc__)
-    parser.add_argument("jobs", nargs="*", metavar="JOB", help=f"of {', '.join(names)}")
+    parser.add_argument("jobs", nargs="*", metavar="JOB", help=f"of {', '.join(every)}")
     parser.add_argument("--backends", nargs="+", choices=backends, default=backends)
-    parser.add_argument(
-        "--minutes", type=float, default=5, help="ours; a peer trains twice as long"
-    )
+    parser.add_argument("--minutes", type=float, default=2.5, help="of our training")
+    parser.add_argument("--peer-minutes", type=float, default=10, help="of a peer's training")
     parser.add_argument("--rounds", type=int, help="default: more for short jobs")
-    parser.add_argument("--keep", type=Path, help="keeps trained models and the peers' best forms")
+    parser.add_argument("--keep", type=Path, help="keeps trained models and the peers' results")
     args = parser.parse_args()
-    if unknown := set(args.jobs) - set(names):
+    if unknown := set(args.jobs) - set(every):
         parser.error(f"there is no job {unknown.pop()}")
     accuracy.print_setup(*backends, "torchvision", "transformers", "ctranslate2")
     with tempfile.TemporaryDirectory() as scratch:
@@ -55,8 +55,10 @@ def main():
                 compare(name, folder, args.backends, args.rounds)
             elif name == "interfaces":
                 interfaces.report(folder, args.backends)
+            elif name == "photos":
+                accuracy.compare_on_photos(folder, args.backends, args.minutes, args.peer_minutes)
             else:
-                accuracy.compare(name, folder, args.backends, args.minutes)
+                accuracy.compare(name, folder, args.backends, args.minutes, args.peer_minutes)
 
 
 if __name__ == "__main__":

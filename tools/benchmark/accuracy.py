@@ -1,4 +1,4 @@
-"""Time to accuracy: our commands with default settings, against a peer that has twice as long."""
+"""Time to accuracy: our commands with default settings, against a peer that has longer."""
 
 import contextlib
 import os
@@ -8,21 +8,16 @@ import tempfile
 import time
 from importlib.metadata import version
 from importlib.util import find_spec
-from pathlib import Path
 from unittest import mock
 
+import numpy as np
+
 import keras_rcnn_tx as krt
+from keras_rcnn_tx.cli.output import print_table
+from tools.benchmark.data_sets import DETECTION, corpus_files, images, labels_of
 from tools.benchmark.turns import kept, process
 
-#: Whether the peer may mirror each data set's images.
-DETECTION = {"bccd": True, "road_signs": False}
 TRANSLATION = ("en-de", "de-en")
-
-
-def data_folder():
-    if "KERAS_RCNN_TX_DATA" not in os.environ:
-        raise SystemExit("Set KERAS_RCNN_TX_DATA to the data sets; see docs/performance.md.")
-    return Path(os.environ["KERAS_RCNN_TX_DATA"])
 
 
 def print_setup(*peers):
@@ -49,60 +44,73 @@ def average_precision(found, data):
     return krt.evaluation.score_detections(found, data)["ap"]
 
 
-def images(name, split):
-    return krt.data.load_detection(data_folder() / name, split)
-
-
-def corpus_files(direction, split):
-    return [data_folder() / f"multi30k/{split}.{side}" for side in direction.split("-")]
-
-
-def peer_score(name, folder, minutes):
-    """Return the tuned peer's test score and its steps."""
-    if name in DETECTION:
-        train, test = images(name, "train"), images(name, "test")
-        samples = [(s.image, s.boxes, s.labels) for s in train]
-        job = ("tuned_torchvision.train_and_detect", samples, len(train.class_names))
-        job += (DETECTION[name], minutes, folder / f"{name}.pth", [s.image for s in test])
-    else:
-        splits = ("train", "test_2016_flickr")
-        train, test = (krt.data.load_parallel(*corpus_files(name, split)) for split in splits)
-        job = ("tuned_transformer.train_and_translate", list(train.sources), list(train.targets))
-        job += (minutes, list(test.sources))
+def peer_run(path, *job):
+    """Return the steps and the answers of one of the peer's runs, which is kept at `path`."""
 
     def run():
         with process() as call:
             return call(*job)
 
-    steps, found = kept(folder / f"{name}-peer-{minutes:g}.pickle", run)
+    return kept(path, run)
+
+
+def peer_ap(name, folder, minutes, side):
+    train, test = images(name, "train", folder).readable(), images(name, "test", folder)
+    steps, found = peer_run(
+        folder / f"{name}-peer-{minutes:g}-{side}.pickle",
+        "tuned_torchvision.train_and_detect",
+        [(s.image, s.boxes, s.labels) for s in train],
+        *(len(train.class_names), DETECTION[name].flips, side, minutes),
+        *(folder / f"{name}.pth", [s.image for s in test]),
+    )
+    return average_precision(found, test), f"{steps} steps at {side} px"
+
+
+def peer_score(name, folder, minutes):
+    """Return the tuned peer's test score, and how it was trained."""
     if name in DETECTION:
-        return average_precision(found, test), steps
-    return krt.evaluation.score_translations(found, test.targets)["bleu"], steps
+        return max(peer_ap(name, folder, minutes, side) for side in DETECTION[name].sides)
+    splits = ("train", "test_2016_flickr")
+    train, test = (krt.data.load_parallel(*corpus_files(name, split)) for split in splits)
+    steps, found = peer_run(
+        folder / f"{name}-peer-{minutes:g}.pickle",
+        "tuned_transformer.train_and_translate",
+        *(list(train.sources), list(train.targets), minutes, list(test.sources)),
+    )
+    return krt.evaluation.score_translations(found, test.targets)["bleu"], f"{steps} steps"
 
 
 def our_score(name, folder, minutes, backend):
     """Return our test score, and the seconds of the whole command, from an empty compile cache."""
     out = folder / f"{name}-{backend}.keras"
     if name in DETECTION:
-        arguments = ["train-detector", data_folder() / name, "--split", "train"]
-        job = ("ours.test_ap", out, data_folder() / name)
+        arguments = ["train-detector", labels_of(name, folder), "--split", "train"]
+        job = ("ours.test_ap", out, arguments[1])
     else:
         arguments = ["train-translator", *corpus_files(name, "train")]
         job = ("ours.test_bleu", out, corpus_files(name, "test_2016_flickr"))
-
-    def run():
-        with empty_compile_cache():
-            seconds = command(backend, *arguments, "--minutes", minutes, "--out", out)
-        with process(backend) as call:
-            return call(*job), seconds
-
-    return kept(folder / f"{name}-{backend}-{minutes:g}.pickle", run)
+    out.unlink(missing_ok=True)
+    with empty_compile_cache():
+        seconds = command(backend, *arguments, "--minutes", minutes, "--out", out)
+    with process(backend) as call:
+        return call(*job), seconds
 
 
-def compare(name, folder, backends, minutes):
+def compare(name, folder, backends, minutes, peer_minutes):
+    """Print each side's score. Return them, the peer's first."""
     measure, digits = ("AP", 3) if name in DETECTION else ("greedy BLEU", 1)
-    score, steps = peer_score(name, folder, 2 * minutes)
-    print(f"{name}, {measure}\n  peer: {score:.{digits}f} in {120 * minutes:g} s, {steps} steps")
+    score, how = peer_score(name, folder, peer_minutes)
+    scores = [score]
+    print(f"{name}, {measure}\n  peer: {score:.{digits}f} in {60 * peer_minutes:g} s, {how}")
     for backend in backends:
         score, seconds = our_score(name, folder, minutes, backend)
+        scores.append(score)
         print(f"  {backend}: {score:.{digits}f} in {seconds:.0f} s", flush=True)
+    return scores
+
+
+def compare_on_photos(folder, backends, minutes, peer_minutes):
+    """Print the AP on each data set, and the mean."""
+    rows = {name: compare(name, folder, backends, minutes, peer_minutes) for name in DETECTION}
+    rows["mean"] = np.mean(list(rows.values()), axis=0).tolist()
+    print_table(("test AP", "peer", *backends), ((name, *row) for name, row in rows.items()))

@@ -9,7 +9,7 @@ import keras
 import numpy as np
 
 import keras_rcnn_tx as krt
-from tools.benchmark import accuracy
+from tools.benchmark import accuracy, data_sets
 from tools.benchmark.turns import process
 
 IMPORT = "import keras, time; t = time.time(); import keras_rcnn_tx; print(time.time() - t)"
@@ -18,12 +18,12 @@ IMPORT = "import keras, time; t = time.time(); import keras_rcnn_tx; print(time.
 def report(folder, backends):
     """Print the times of the models that the jobs bccd and en-de have trained."""
     detector, translator = (next(folder.glob(f"{name}-*.keras")) for name in ("bccd", "en-de"))
-    photo, quiet = accuracy.images("bccd", "val")[0].image, {"capture_output": True}
+    photo, quiet = data_sets.images("bccd", "val")[0].image, {"capture_output": True}
     commands = {
-        "inspect": ("inspect", accuracy.data_folder() / "bccd"),
+        "inspect": ("inspect", data_sets.data_folder() / "bccd"),
         "detect, 1 photo": ("detect", detector, photo),
         "detect again": ("detect", detector, photo),
-        "evaluate, 72 photos": ("evaluate", detector, accuracy.data_folder() / "bccd"),
+        "evaluate, 72 photos": ("evaluate", detector, data_sets.data_folder() / "bccd"),
         "translate, 1 line": ("translate", translator),
         "translate again": ("translate", translator),
     }
@@ -44,8 +44,8 @@ def report(folder, backends):
 
 def in_python(detector_path, translator_path):
     detector = krt.pretrained.load(detector_path, krt.devices.fastest_precision())
-    translator, val = krt.pretrained.load(translator_path), accuracy.images("bccd", "val")
-    lines = accuracy.corpus_files("en", "val")[0].read_text("utf-8").splitlines()
+    translator, val = krt.pretrained.load(translator_path), data_sets.images("bccd", "val")
+    lines = data_sets.corpus_files("en", "val")[0].read_text("utf-8").splitlines()
     rng = np.random.default_rng(0)
     photos = [rng.integers(0, 255, (*rng.integers(200, 900, 2), 3), "uint8") for _ in range(50)]
     batch = detector.batches(val, batch_size=8)[0][0]

@@ -10,7 +10,7 @@ import torch
 
 import keras_rcnn_tx as krt
 from keras_rcnn_tx.runtime.boxes import overlaps
-from tools.benchmark import accuracy, same_weights
+from tools.benchmark import accuracy, data_sets, same_weights
 
 HAS_GPU = torch.cuda.is_available()
 DETR, T5 = "facebook/detr-resnet-50", "google-t5/t5-small"
@@ -102,7 +102,7 @@ def detect(folder):
     ours = sorted(folder.glob("bccd-*.keras"), key=lambda path: "tensorflow" not in path.name)
     if not ours:
         raise SystemExit("The job detect takes the models of the job bccd. Run both.")
-    test = accuracy.images("bccd", "test")
+    test = data_sets.images("bccd", "test")
 
     def check(ours, theirs):
         scores = [accuracy.average_precision(found, test) for found in (ours, theirs)]
@@ -146,7 +146,7 @@ def r50_step(folder):
 
 
 def detr(precision, folder):
-    paths = [sample.image for sample in accuracy.images("coco", None).samples[:3]]
+    paths = [sample.image for sample in data_sets.images("coco", None).samples[:3]]
     peers = rivals_in(precision, "transformers", "peers.detr")
     title = f"DETR R50 in {precision}, {len(paths)} photos"
     return Job(
@@ -155,7 +155,7 @@ def detr(precision, folder):
 
 
 def t5(count, beams, folder):
-    lines = accuracy.corpus_files("en", "test_2016_flickr")[0].read_text("utf-8").splitlines()
+    lines = data_sets.corpus_files("en", "test_2016_flickr")[0].read_text("utf-8").splitlines()
     singly = count <= 10
     sizes = forms(batch=(1,) if singly else (32, 64, 128) if beams == 1 else (16, 50))
     peers = {"transformers": ("peers.t5", sizes), "CTranslate2": ("peers.ctranslate2_t5", sizes)}

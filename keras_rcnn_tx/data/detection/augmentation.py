@@ -1,10 +1,12 @@
 """Random changes to a training image that move its boxes with its pixels."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 from PIL import Image
 
+from keras_rcnn_tx.runtime.arrays import Size
 from keras_rcnn_tx.runtime.boxes import clipped
 from keras_rcnn_tx.runtime.transform import Transform
 
@@ -44,6 +46,13 @@ class Augmentation:
         rng: np.random.Generator,
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return pixels of about `size` that fit `canvas`, their boxes, and each box's visible share."""
+        pixels, view = self.draw(image, size, canvas, rng)
+        return pixels, *clipped(view.boxes(boxes), view.size)
+
+    def draw(
+        self, image: Image.Image, size: Size, canvas: Size, rng: np.random.Generator
+    ) -> tuple[np.ndarray, Transform]:
+        """Return the changed pixels, and the way from `image` to them."""
 
         def factor(limit: float | tuple[float, float]) -> float:
             least, most = limit if isinstance(limit, tuple) else (1 / limit, limit)
@@ -63,10 +72,19 @@ class Augmentation:
         )
 
         view = Transform((window[1], window[0]), scale, -origin)
-        for axis, allowed in enumerate((self.flip_horizontal, self.flip_vertical)):
-            if allowed and rng.random() < 0.5:
-                pixels, view = np.flip(pixels, 1 - axis), view.mirrored(axis)
-
+        allowed = enumerate((self.flip_horizontal, self.flip_vertical))
+        pixels, view = mirrored(
+            pixels, view, [k for k, may in allowed if may and rng.random() < 0.5]
+        )
         brightness, contrast, grey = factor(self.light), factor(self.light), pixels[::4, ::4].mean()
         pixels = pixels * (brightness * contrast) + grey * brightness * (1 - contrast)
-        return pixels.clip(0, 255), *clipped(view.boxes(boxes), view.size)
+        return pixels.clip(0, 255), view
+
+
+def mirrored(
+    pixels: np.ndarray, way: Transform, axes: Iterable[int]
+) -> tuple[np.ndarray, Transform]:
+    """Return `pixels`, and the `way` to them, with x (axis 0) or y (axis 1) reversed."""
+    for axis in axes:
+        pixels, way = np.flip(pixels, 1 - axis), way.mirrored(axis)
+    return pixels, way

@@ -72,10 +72,7 @@ class DetectionBatches(Batches):
         # A pool that outlived the batch would have no threads in a forked child.
         with ThreadPoolExecutor() as pool:
             examples = list(pool.map(functools.partial(self._example, canvas), indices, seeds))
-        inputs: Any = pad_images([example.image for example in examples], canvas)
-        if self.proposals:
-            proposals = pad_rows([example.proposals for example in examples], self.proposals)
-            inputs = {"images": inputs, "proposals": proposals}
+        inputs = self._inputs(examples, canvas)
         columns = [
             {"boxes": x.boxes, "labels": x.labels, "ignore": x.ignore, **(x.extras or {})}
             for x in examples
@@ -94,6 +91,13 @@ class DetectionBatches(Batches):
 
     def fingerprints(self) -> np.ndarray:
         return self.data.fingerprints()
+
+    def _inputs(self, examples: list[Any], canvas: Size) -> Any:
+        images = pad_images([example.image for example in examples], canvas)
+        if not self.proposals:
+            return images
+        proposals = pad_rows([example.proposals for example in examples], self.proposals)
+        return {"images": images, "proposals": proposals}
 
     def _canvases(self) -> list[Size]:
         sizes = [self.resize.size(sample.size) for sample in self.data]
@@ -132,7 +136,7 @@ class DetectionBatches(Batches):
             return replace(self.data[index].keeping(slice(0)), image=np.zeros((*canvas, 3)))
         shown = size if self.augmentation is None else (image.height, image.width)
         sample = sample.moved(Transform.resizing(sample.size, shown))
-        boxes, count = sample.boxes, len(sample.labels)
+        boxes = sample.boxes
         if self.proposals and sample.proposals is not None:
             boxes = np.vstack([boxes, sample.proposals])
         if self.augmentation is None:
@@ -140,11 +144,7 @@ class DetectionBatches(Batches):
             boxes, visible = clipped(boxes, size)
         else:
             pixels, boxes, visible = self.augmentation(image, boxes, size, canvas, rng)
-        ignore = sample.ignore | (visible[:count] < LEAST_VISIBLE)
-        moved = replace(
-            sample, image=pixels, boxes=boxes[:count], ignore=ignore, proposals=boxes[count:]
-        )
-        return moved.keeping(visible[:count] > 1e-3)
+        return as_shown(sample, pixels, boxes, visible)
 
     def _view(self, index: int, rng: np.random.Generator) -> tuple[Image.Image, Sample, Size]:
         """Return an image, its labels, and the size that it should have before augmentation."""
@@ -153,6 +153,16 @@ class DetectionBatches(Batches):
         if self.augmentation is None:
             return read_image(sample.image, self.stretch_deep), sample, size
         return self._cache.image(sample, 2 * size[0] / sample.size[0]), sample, size
+
+
+def as_shown(sample: Sample, image: Any, boxes: np.ndarray, visible: np.ndarray) -> Sample:
+    """Return `sample` on a changed `image`. `boxes` are its own and then any proposals, cut to that."""
+    count = len(sample.labels)
+    ignore = sample.ignore | (visible[:count] < LEAST_VISIBLE)
+    moved = replace(
+        sample, image=image, boxes=boxes[:count], ignore=ignore, proposals=boxes[count:]
+    )
+    return moved.keeping(visible[:count] > 1e-3)
 
 
 _CACHING = threading.Lock()

@@ -8,12 +8,14 @@ from typing import Any
 
 import keras
 
+from keras_rcnn_tx.layers import VisionTransformer
 from keras_rcnn_tx.models.backbones.backbone import Backbone, ImageNetBackbone, KerasBackbone
+from keras_rcnn_tx.models.backbones.dinov2 import FINEST_OVERVIEW, DINOv2
 from keras_rcnn_tx.models.backbones.ecosystem import adopt_backbone
 from keras_rcnn_tx.models.backbones.mobilenet import MobileNetV3
 from keras_rcnn_tx.models.backbones.resnet import ResNet
 from keras_rcnn_tx.models.backbones.vgg import VGG16
-from keras_rcnn_tx.runtime.errors import InputError
+from keras_rcnn_tx.runtime.errors import InputError, listing
 from keras_rcnn_tx.weights.hub import ModelFiles
 from keras_rcnn_tx.weights.tensors import Checkpoint
 
@@ -24,6 +26,7 @@ BACKBONES: dict[str, tuple[Callable[..., ImageNetBackbone], str]] = {
     "vgg16": (VGG16, "timm/vgg16.tv_in1k"),
     "mobilenetv3": (MobileNetV3, "timm/mobilenetv3_large_100.ra_in1k"),
 }
+DINOV2 = "facebook/dinov2-small"
 
 
 def load_backbone(
@@ -38,15 +41,46 @@ def load_backbone(
     """
     if not isinstance(backbone, str):
         return backbone if isinstance(backbone, Backbone) else adopt_backbone(backbone, strides)
+    if backbone in ("dinov2", DINOV2):
+        fine = [stride for stride in strides or (8,) if stride <= FINEST_OVERVIEW]
+        detail = load_backbone("resnet18", weights and "imagenet", fine) if fine else None
+        return load_dinov2(DINOV2 if weights == "imagenet" else weights, strides, detail)
     name = {hub_id: name for name, (_, hub_id) in BACKBONES.items()}.get(backbone, backbone)
     if name not in BACKBONES:
-        raise InputError(f"There is no backbone '{name}'. Choose from {', '.join(BACKBONES)}.")
+        raise InputError(
+            f"There is no backbone '{name}'. Choose from {listing([*BACKBONES, 'dinov2'])}."
+        )
     if weights is None:
         return BACKBONES[name][0](strides=strides)
     checkpoint, normalization = _weights_of(name, weights)
     model = BACKBONES[name][0](strides=strides, **normalization)
     model.load_checkpoint(checkpoint)
     checkpoint.finish(model, spare=model.spare_tensors())
+    return model
+
+
+def load_dinov2(
+    weights: str | os.PathLike[str] | None = DINOV2,
+    strides: Sequence[int] | None = None,
+    detail: Backbone | None = None,
+    grid: int = 20,
+) -> DINOv2:
+    """Return a frozen DINOv2 from a hub id or a folder, or with None a small one with random weights.
+
+    It sees each image as `grid` × `grid` patches. For `strides` and `detail` see `DINOv2`.
+    """
+    if weights is None:
+        return DINOv2(strides, detail, VisionTransformer(grid, name="transformer"))
+    files = ModelFiles(weights)
+    config = files.json("config.json")
+    if (kind := config.get("model_type")) != "dinov2":
+        raise InputError(f"{weights} has the architecture {kind!r}, not 'dinov2'.")
+    if (config.get("hidden_act", "gelu"), config.get("layer_norm_eps", 1e-6)) != ("gelu", 1e-6):
+        raise InputError(f"{weights} must have DINOv2's own hidden_act and layer_norm_eps.")
+    sizes = ("patch_size", "hidden_size", "num_hidden_layers", "num_attention_heads")
+    transformer = VisionTransformer(grid, *(config[size] for size in sizes), name="transformer")
+    model = DINOv2(strides, detail, transformer)
+    model.load_checkpoint(Checkpoint.open(files.path("model.safetensors")))
     return model
 
 

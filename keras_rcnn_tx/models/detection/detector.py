@@ -288,9 +288,9 @@ class Detector(Detecting, TaskModel):
     ) -> Iterator[tuple[Any, Any]]:
         """Yield each example with what `function` of a batch, compiled under `name`, gives for it."""
         run = self.compiled_function(name, function, xla=bool(backend.gpu()))
-        return run_in_batches(run, examples, self.resize.canvas, self._batch_size())
+        return run_in_batches(run, examples, self.resize.canvas, self.batch_size_for())
 
-    def _batch_size(self, images: int = 0) -> int:
+    def batch_size_for(self, images: int = 0) -> int:
         if gpu := backend.gpu():
             pixels = self.tiling.side**2 if self.tiling else math.prod(self.image_size)
             return min(max(gpu.memory // (2 * BYTES_A_PIXEL * pixels), 1), BATCH)

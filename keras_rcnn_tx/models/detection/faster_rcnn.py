@@ -48,7 +48,8 @@ class FasterRCNN(RegionDetector):
     The "modern" `form` has a feature pyramid and RoIAlign, and is sized to train on a CPU. The
     "paper" form has one map, nine anchors and RoI max pooling. The form supplies every part that
     you do not pass. For `backbone` and `weights` see `load_backbone`, and for further keywords
-    see `RegionDetector` and `Detector`.
+    see `RegionDetector` and `Detector`. With `refinements`, the box head looks so many more times,
+    each time at the boxes that it has just given.
 
     `losses` replaces or adds functions of `Samples` by name. "rpn_class_loss" and "rpn_box_loss",
     and any name that starts with "rpn_", get the sampled anchors. "class_loss", "box_loss" and
@@ -73,6 +74,7 @@ class FasterRCNN(RegionDetector):
         box_head: keras.layers.Layer | None = None,
         anchor_assigner: TargetAssigner | None = None,
         region_assigner: TargetAssigner | None = None,
+        refinements: int = 0,
         losses: Mapping[str, Loss | None] | None = None,
         seed: int | None = None,
         **kwargs: Any,
@@ -99,7 +101,7 @@ class FasterRCNN(RegionDetector):
                 **(losses or {}),
             }
             canvas = layers.Canvas(max(trunk.strides), name="canvas")
-            stage = RegionStage(roi_layer, box_head, name="region_stage")
+            stage = RegionStage(roi_layer, box_head, refinements=refinements, name="region_stage")
 
             images = keras.Input((None, None, 3), dtype="float32", name="images")
             features, proposed, size = _first_stage(images, canvas, trunk, pyramid, rpn)
@@ -121,6 +123,7 @@ class FasterRCNN(RegionDetector):
         self.pyramid = pyramid
         self.rpn = rpn
         self.anchor_assigner = anchor_assigner
+        self.refinements = refinements
         self.seed = seed
 
     def image_losses(
@@ -133,6 +136,10 @@ class FasterRCNN(RegionDetector):
             losses = {name: loss(anchors) for name, loss in functions.items()}
         regions = (features, proposed["proposals"], proposed["scores"])
         return losses | self.region_losses(*regions, targets, training)
+
+    def check_batch(self, inputs: Any, targets: Mapping[str, np.ndarray] | None) -> None:
+        has_overview = isinstance(inputs, Mapping) and "overview" in inputs
+        super().check_batch(inputs["images"] if has_overview else inputs, targets)
 
     def first_stage(self, images: Tensor) -> tuple[list[Tensor], dict[str, Tensor]]:
         """Return the feature maps and the `RPN`'s outputs for a batch of images."""
@@ -161,10 +168,15 @@ class FasterRCNN(RegionDetector):
 def _first_stage(
     images: Tensor, canvas: layers.Canvas, backbone: Any, pyramid: Any, rpn: layers.RPN
 ) -> tuple[list[Tensor], dict[str, Tensor], Tensor]:
-    """Return the maps to pool from, the RPN's outputs, and the images' sizes."""
+    """Return the maps to pool from, the RPN's outputs, and the images' sizes.
+
+    `images` may be the inputs of `OverviewBatches`, which hold part of the backbone's work.
+    """
     strides = rpn.anchors.strides
-    pixels, size, grown_size = canvas(images)
-    features = chosen_maps(backbone(pixels), backbone.strides, grown_size, pyramid, strides)
+    known = dict(images) if isinstance(images, Mapping) else {"images": images}
+    pixels, size, grown_size = canvas(known.pop("images"))
+    maps = backbone.maps_from(pixels, **known) if known else backbone(pixels)
+    features = chosen_maps(maps, backbone.strides, grown_size, pyramid, strides)
     proposed = rpn(features, size, grown_size)
     return for_pooling(features, grown_size, strides), proposed, size
 

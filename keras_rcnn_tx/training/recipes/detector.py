@@ -1,7 +1,7 @@
 """What the recipes of all detectors share. Each family's overrides what differs."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import keras
@@ -9,12 +9,14 @@ import keras
 from keras_rcnn_tx import backend, devices, pretrained
 from keras_rcnn_tx.data import Augmentation, DetectionBatches, DetectionData, Resize, Tiling
 from keras_rcnn_tx.data.detection import sizing
+from keras_rcnn_tx.data.detection.mirroring import against_mirroring
 from keras_rcnn_tx.data.detection.sizing import WANTED_OBJECT_SIDE, crowding
 from keras_rcnn_tx.evaluation import DetectionScore
 from keras_rcnn_tx.models import Detector
 from keras_rcnn_tx.runtime.errors import InputError
 from keras_rcnn_tx.training.budget import Budget, Schedule, warm_up_and_decay
 from keras_rcnn_tx.training.memory import parts_that_fit
+from keras_rcnn_tx.training.recipes.dinov2 import with_kept_views
 from keras_rcnn_tx.training.run import Run
 from keras_rcnn_tx.training.start import Setting
 
@@ -46,6 +48,8 @@ class DetectorRecipe:
     augmentation: Augmentation | None = None
     seed: int = 0
     start_score: DetectionScore | None = None
+    #: What the data decided, and why.
+    reasons: dict[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         """Refuse the choices that this family lacks."""
@@ -102,7 +106,12 @@ class DetectorRecipe:
         size = self.batch_size or usual * backend.replicas()
         self.batch_size = size if model.tiling else min(size, len(data))
         self.rate = self.rate or (NEW_MODEL_RATE if is_new else FINE_TUNING_RATE)
-        self.augmentation = self.augmentation or Augmentation()
+        if self.augmentation is None:
+            objection = against_mirroring(data, self.seed)
+            self.augmentation = Augmentation(flip_horizontal=not objection)
+            self.reasons["mirroring"] = (
+                f"off, since {objection}" if objection else "on, since every class faces both ways"
+            )
 
     def schedule(self) -> Schedule:
         return warm_up_and_decay(self.rate)
@@ -147,7 +156,8 @@ class DetectorRecipe:
             score = DetectionScore(validation, self.eleven_point)
         batches = model.batches(data, True, self.batch_size, self.augmentation, self.seed)
         parts = parts_that_fit(model, self.batch_size, bytes_an_image(model, batches))
-        run.fit(model, batches, self.schedule(), score, until, parts=parts)
+        with with_kept_views(model, batches, self.budget) as batches:
+            run.fit(model, batches, self.schedule(), score, until, parts=parts)
 
 
 def bytes_an_image(model: Detector, batches: DetectionBatches) -> float:

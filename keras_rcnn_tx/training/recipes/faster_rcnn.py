@@ -7,17 +7,20 @@ from typing import Any
 
 from keras_rcnn_tx import devices, layers
 from keras_rcnn_tx.console import say
-from keras_rcnn_tx.data import DetectionData, Resize
+from keras_rcnn_tx.data import DetectionData, Resize, Tiling
 from keras_rcnn_tx.data.detection import sizing
 from keras_rcnn_tx.data.detection.sizing import crowding
 from keras_rcnn_tx.models import Detector, FasterRCNN, FastRCNN, TargetAssigner, load_backbone
+from keras_rcnn_tx.models.detection.losses import giou_loss, overlap_class_loss
 from keras_rcnn_tx.models.parts import named_layers
 from keras_rcnn_tx.runtime.errors import InputError
 from keras_rcnn_tx.runtime.images.resizing import round_up
+from keras_rcnn_tx.training.recipes import dinov2
 from keras_rcnn_tx.training.recipes.detector import DetectorRecipe
 from keras_rcnn_tx.training.run import Run
 
 PRESETS = ("small", "large", "paper")
+EDGE_HEAD_RATE = 6e-4
 
 
 class FasterRCNNRecipe(DetectorRecipe):
@@ -34,7 +37,8 @@ class FasterRCNNRecipe(DetectorRecipe):
         image_size, tiling = self.image_size or self.affordable_size(data), self.tiles_for(data)
         preset = self.preset or ("large" if devices.has_card() else "small")
         resize, large = tiling or Resize.of(image_size), preset == "large"
-        backbone = self.backbone or ("resnet50" if large else "resnet18")
+        backbone = self.backbone or self.backbone_for(data, large, tiling)
+        large = large and (bool(self.preset) or backbone != "dinov2")
         most, crowd = crowding(data, tiling)
         kwargs: dict[str, Any] = self.caps(data, most) | {
             "image_size": image_size,
@@ -56,6 +60,12 @@ class FasterRCNNRecipe(DetectorRecipe):
         if large:
             kwargs["roi_layer"] = layers.RoIAlign(7, [1 / stride for stride in trunk.strides])
             kwargs["box_head"] = layers.BoxHead(len(data.class_names))
+        else:
+            kwargs["roi_layer"] = layers.RoIAlign(11, [1 / trunk.strides[0]], 1, margin=2)
+            kwargs["box_head"] = layers.EdgeHead(len(data.class_names), name="box_head")
+            kwargs["losses"] = {"class_loss": overlap_class_loss, "box_loss": giou_loss}
+            kwargs["refinements"] = 1
+        sampler = layers.BalancedSampler(regions, 0.5)
         return FasterRCNN(
             data.class_names,
             trunk,
@@ -68,9 +78,22 @@ class FasterRCNNRecipe(DetectorRecipe):
                 training_proposals=in_training,
                 name="rpn",
             ),
-            region_assigner=TargetAssigner(layers.Matcher(), layers.BalancedSampler(regions, 0.5)),
+            region_assigner=TargetAssigner(layers.Matcher(), sampler, 0 if large else regions // 2),
             **kwargs,
         )
+
+    def backbone_for(self, data: DetectionData, large: bool, tiling: Tiling | None) -> str:
+        """Return the backbone that the user's other choices call for, or else the data."""
+        resnet = "resnet50" if large else "resnet18"
+        if self.preset or self.alternating or self.weights != "imagenet" or tiling:
+            return resnet
+        share = dinov2.object_share(data)
+        name = "dinov2" if share >= dinov2.LEAST_OBJECT_SHARE else resnet
+        self.reasons["backbone"] = (
+            f"{name}, since the smallest class's objects span {share:.0%} of an image's side; "
+            f"dinov2 needs {dinov2.LEAST_OBJECT_SHARE:.0%}"
+        )
+        return name
 
     def adapted(self, model: FasterRCNN, data: DetectionData) -> FasterRCNN:
         model = super().adapted(model, data)
@@ -78,6 +101,11 @@ class FasterRCNNRecipe(DetectorRecipe):
         model.rpn.proposals = max(model.rpn.proposals, 3 * most)
         model.rpn.candidates = max(model.rpn.candidates, 12 * most)
         return model
+
+    def settle(self, model: FasterRCNN, data: DetectionData, is_new: bool) -> None:
+        if is_new and isinstance(model.box_head, layers.EdgeHead):
+            self.rate = self.rate or EDGE_HEAD_RATE
+        super().settle(model, data, is_new)
 
     def describe(self, model: FasterRCNN) -> dict[str, Any]:
         settings, anchors = super().describe(model), model.rpn.anchors
