@@ -151,7 +151,7 @@ def _split(
         new = validation.subset(itertools.compress(validation, is_new))
         validation = new if new.has_objects else validation
     # Each validation should take seconds, not the time that was meant for training.
-    affordable = round((500 if devices.has_card() else 20) * max(budget.minutes or 50, 2))
+    affordable = round((500 if devices.has_card() else 10) * max(budget.minutes or 50, 2))
     validation = validation.classes_in_turn(seed)[:affordable].readable()
     say_problems(data.problems)
     said = set(data.problems)

@@ -59,10 +59,12 @@ class Supervisor(keras.callbacks.Callback):
         self.bar = progress_bar()
         self.task = self.bar.add_task("compiling", total=1)
         self.loss = 0.0
+        self.unmeasured = UNMEASURED_VALIDATION_SECONDS
         self.clock = self.next_checkpoint = math.inf
 
     def begin(self, model: keras.Model) -> None:
         self.set_model(model)
+        self.began = now()
         self.last_good = self._state(model.get_weights())
 
     @property
@@ -97,9 +99,7 @@ class Supervisor(keras.callbacks.Callback):
             took = progress.validations
             allowed = VALIDATION_SHARE * (self.budget.deadline - self.budget.started)
             # The first one compiles, so it takes longest.
-            affordable = (
-                sum(took) + sum(took[-1:] or [2 * UNMEASURED_VALIDATION_SECONDS]) <= allowed
-            )
+            affordable = sum(took) + sum(took[-1:] or [2 * self.unmeasured]) <= allowed
             if affordable and progress.step >= LEAST_STEPS_APART * (1 + len(took)):
                 self.validate()
         due = self.clock >= self.next_checkpoint
@@ -182,10 +182,12 @@ class Supervisor(keras.callbacks.Callback):
 
     def _advance(self) -> None:
         progress, clock = self.progress, now()
+        if self.clock > clock:  # Validation will compile the forward half of what this step did.
+            self.unmeasured = max(UNMEASURED_VALIDATION_SECONDS, (clock - self.began) / 2)
         if total := self.budget.total_steps(self.steps_an_epoch):
             progress.done = progress.step / total
         else:
-            validation = sum(progress.validations[-1:] or [UNMEASURED_VALIDATION_SECONDS])
+            validation = sum(progress.validations[-1:] or [self.unmeasured])
             end = self.budget.deadline - 1.3 * validation * bool(self.score)
             if clock >= end:
                 progress.done = 1.0

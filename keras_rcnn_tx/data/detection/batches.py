@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import math
 import os
 import threading
 from collections.abc import Iterator
@@ -27,14 +28,17 @@ from keras_rcnn_tx.runtime.transform import Transform
 CACHE_BYTES = 2 << 30
 #: A class is rare if it is in fewer images than this share of the commonest one's.
 RARE_SHARE, MOST_REPEATS = 0.5, 8
+#: One canvas compiles once, and to faster steps, which is worth so many times the pixels of two.
+MOST_FOR_ONE_CANVAS = 1.4
 
 
 class DetectionBatches(Batches):
     """`(images, {"boxes", "labels", "ignore"})` for `fit`. Made by a detector's `batches`.
 
     With an `augmentation`, batches are shuffled and all full, images of rare classes come more
-    often, and upright and wide images each have one canvas, so that a run compiles at most two
-    shapes. With a number of `proposals`, the inputs are `{"images", "proposals"}`.
+    often, and all images share one canvas, or upright and wide ones have one each, so that a run
+    compiles at most two shapes.
+    With a number of `proposals`, the inputs are `{"images", "proposals"}`.
     """
 
     def __init__(
@@ -104,12 +108,20 @@ class DetectionBatches(Batches):
         if self.augmentation is None:
             return [self.resize.canvas(size) for size in sizes]
         # Where crops are allowed, a canvas need only hold most images of its orientation.
-        percentile, canvases = 80 if self.augmentation.shift else 100, {}
-        for upright in {height > width for height, width in sizes}:
-            alike = [size for size in sizes if (size[0] > size[1]) == upright]
+        percentile = 80 if self.augmentation.shift else 100
+
+        def holding(alike: list[Size]) -> Size:
             height, width = np.percentile(alike, percentile, axis=0)
-            canvases[upright] = round_up(height), round_up(width)
-        return [canvases[height > width] for height, width in sizes]
+            return round_up(height), round_up(width)
+
+        upright = [height > width for height, width in sizes]
+        each = {
+            way: holding([size for size, own in zip(sizes, upright, strict=True) if own == way])
+            for way in set(upright)
+        }
+        apart, shared = [each[way] for way in upright], holding(sizes)
+        is_cheap = math.prod(shared) <= MOST_FOR_ONE_CANVAS * np.prod(apart, axis=1).mean()
+        return [shared] * len(sizes) if is_cheap and self.augmentation.shift else apart
 
     def _visits(self) -> list[int]:
         """Return how often an epoch shows each image: LVIS's repeat factors (Gupta et al., 2019)."""

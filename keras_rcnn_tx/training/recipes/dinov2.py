@@ -51,4 +51,4 @@ def _views_an_image(model: Any, batches: DetectionBatches, budget: Budget) -> in
     # A view takes about as long as a step.
     views = budget.total_steps(len(batches)) or seconds * devices.rough_flops() / flops
     room = CACHE_BYTES // (2 * transformer.width * transformer.grid**2 * images)
-    return min(max(round(VIEWS_SHARE * views / images), 1), MOST_VIEWS, room)
+    return min(max(int(VIEWS_SHARE * views / images), 1), MOST_VIEWS, room)
