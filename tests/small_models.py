@@ -65,3 +65,23 @@ def small_forerunner(kind, class_names=SHAPES, **kwargs):
         parts["warp_size"] = 16
     search = krt.data.SelectiveSearch(48, side=80)
     return kind(class_names, image_size=SCENE, proposer=search, seed=0, **{**parts, **kwargs})
+
+
+def small_dinov2(class_names=SHAPES, **kwargs):
+    """The parts that `train_detector` chooses for large objects."""
+    layers, losses = krt.layers, krt.models.detection.losses
+    with seeded(0):
+        transformer = layers.VisionTransformer(4, 8, width=8, depth=1, num_heads=2)
+        transformer.trainable = False
+        detail = krt.models.ResNet(10, strides=(8,), width=8)
+        parts = {
+            "backbone": krt.models.DINOv2((8, 16), detail, transformer),
+            "roi_layer": layers.RoIAlign(5, [1 / 8], 1, margin=1),
+            "box_head": layers.EdgeHead(len(class_names), [32], 16, margin=1),
+            "region_assigner": krt.models.TargetAssigner(
+                layers.Matcher(), layers.BalancedSampler(24, 0.5), near_misses=8
+            ),
+            "losses": {"class_loss": losses.overlap_class_loss, "box_loss": losses.giou_loss},
+            "refinements": 1,
+        }
+    return small_detector(class_names, **{**parts, **kwargs})

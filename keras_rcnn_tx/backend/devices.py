@@ -45,10 +45,10 @@ def is_first_process() -> bool:
 def reuse_freed_memory() -> None:
     """Have glibc keep large blocks for the next step. It acts on the whole process.
 
-    JAX and torch ask for theirs anew at each step, and the system then clears every page.
-    TensorFlow has a pool of its own. Many cores would queue for the one heap that this needs.
+    The frameworks ask for theirs anew at each step, and the system then clears every page. Many
+    cores would queue for the one heap that this needs.
     """
-    if backend.NAME != "tensorflow" and platform.libc_ver()[0] == "glibc" and cores() <= 8:
+    if platform.libc_ver()[0] == "glibc" and cores() <= 8:
         trim_threshold, mmap_max, arena_max = -1, -4, -8  # mallopt(3)
         for option, value in ((trim_threshold, 2**31 - 1), (mmap_max, 0), (arena_max, 1)):
             ctypes.CDLL(None).mallopt(option, value)

@@ -54,7 +54,7 @@ def test_train_detector_prints_its_settings_and_saves(command, folder, tmp_path)
     assert not printed.out
     assert all(
         word in printed.err
-        for word in ("backend", "device", "precision", "anchors", "held out", "val_ap")
+        for word in ("backend", "device", "precision", "anchors", "mirroring", "none: all of")
     )
     model = keras.saving.load_model(out)
     assert (model.class_names, model.compute_dtype) == (["circle", "square", "triangle"], "float32")

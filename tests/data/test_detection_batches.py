@@ -6,6 +6,7 @@ import pytest
 from keras_rcnn_tx import InputError
 from keras_rcnn_tx.data import Augmentation, DetectionBatches, DetectionData, Resize, Sample
 from keras_rcnn_tx.data.batches import Steps
+from keras_rcnn_tx.data.synthetic import draw_scenes
 
 
 def painted(count):
@@ -62,6 +63,14 @@ def test_training_covers_every_image_in_two_shapes_and_a_new_order_each_epoch():
     batches.on_epoch_end()
     assert [group.indices.tolist() for group in batches.plan] != first
     assert (steps[len(batches) + 1][0] == batches[1][0]).all()
+
+
+def test_a_few_upright_images_share_the_wide_ones_canvas_unless_crops_are_ruled_out():
+    wide, upright = draw_scenes(9, (96, 160)), draw_scenes(1, (160, 96))
+    data, resize = wide.subset([*wide, *upright]), Resize(96, 160)
+    for shift, shapes in ((0.1, {(96, 160)}), (0, {(96, 160), (160, 96)})):
+        batches = DetectionBatches(data, resize, 2, Augmentation(shift=shift))
+        assert {bucket.shape for bucket in batches.buckets} == shapes
 
 
 def test_photos_of_any_size_fall_on_few_canvases():

@@ -15,7 +15,7 @@ import keras_rcnn_tx as krt
 from keras_rcnn_tx.cli import main
 from keras_rcnn_tx.data.synthetic import draw_scenes
 from tests.frameworks import array, close, randomize
-from tests.small_models import near_boxes, small_detr, small_forerunner, small_transformer
+from tests.small_models import near_boxes, small_detr, small_dinov2, small_forerunner, small_transformer
 
 pytestmark = pytest.mark.ecosystem
 PROGRAM = """
@@ -122,6 +122,13 @@ def test_a_graph_equals_its_model_at_odd_sizes_with_few_detections_and_with_none
             assert np.isfinite(theirs["confidence"]).all()
             count += int(array(ours["num_detections"]).sum())
         assert (count == 0) == is_empty
+
+
+def test_dinov2_and_the_edge_head_find_the_same(photos, tmp_path):
+    model = small_dinov2(max_detections=5)
+    randomize(model.box_head, scale=0.03)
+    model.export(tmp_path / "m.onnx")
+    assert_same(model, tmp_path / "m_detect.py", images=photos[:3])
 
 
 def test_tiles_travel_with_the_export(detector_file, photos, tmp_path):

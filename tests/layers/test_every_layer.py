@@ -26,6 +26,8 @@ CASES = {
     "RoIAlign": (lambda: layers.RoIAlign((2, 3), 1 / 16, 1, False), [[MAP, MAP], BOXES]),
     "RoIPooling": (lambda: layers.RoIPooling(2, 1 / 16), [MAP, BOXES]),
     "BoxHead": (lambda: layers.BoxHead(3, [8], [4]), [normal(2, 5, 2, 2, 3)]),
+    "EdgeHead": (lambda: layers.EdgeHead(3, [8], 4, margin=1), [normal(2, 5, 4, 4, 3)]),
+    "VisionTransformer": (lambda: layers.VisionTransformer(2, 3, 8, 1, 2), [normal(2, 6, 6, 3)]),
     "SVMHead": (lambda: layers.SVMHead(3, [8], True), [normal(2, 5, 2, 2, 3)]),
     "SpatialPyramidPooling": (lambda: layers.SpatialPyramidPooling((2, 1), 1 / 16), [MAP, BOXES]),
     "RegionWarp": (lambda: layers.RegionWarp(4), [abs(MAP[..., :3]), BOXES / 16]),

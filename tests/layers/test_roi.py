@@ -2,9 +2,10 @@ import keras
 import numpy as np
 import pytest
 
-from keras_rcnn_tx.layers import RoIAlign, RoIPooling
+from keras_rcnn_tx.layers import EdgeHead, RoIAlign, RoIPooling
+from keras_rcnn_tx.layers.box_coder import REGION_CODER
 from keras_rcnn_tx.ops.roi_pool import bin_edges, bin_maxima
-from tests.frameworks import close, gradients, normal, random_boxes
+from tests.frameworks import array, close, gradients, normal, random_boxes
 
 
 def plain_pool(features, box, bins, scale):
@@ -80,3 +81,26 @@ def test_a_bin_outside_the_map_sends_no_gradient_even_to_a_zero():
     zeros, box = np.zeros((1, 3, 5, 1), "float32"), np.array([[[20, 20, 30, 30]]], "float32")
     layer = RoIPooling(2, 1)
     close(gradients(lambda f: keras.ops.sum(layer(f, box)), [zeros])[0], zeros, 0)
+
+
+def test_a_margin_is_whole_bins_around_the_box():
+    features, box = normal(1, 12, 14, 2), np.array([[[4.0, 3.0, 10.0, 6.0]]], "float32")
+    wider = box + np.array([-2, -1, 2, 1], "float32")
+    expected = array(RoIAlign(5)(features, wider))
+    close(RoIAlign(5, margin=1)(features, box), expected)
+    with pytest.raises(ValueError, match="margin of 2"):
+        RoIAlign(4, margin=2)
+
+
+def test_an_edge_head_puts_each_edge_at_the_bin_that_votes_for_it():
+    head, regions = EdgeHead(1, [], channels=5, margin=1), np.zeros((1, 1, 6, 6, 5), "float32")
+    for side, (row, column) in enumerate([(2, 0), (1, 3), (4, 3), (5, 1)]):
+        regions[0, 0, row, column, side] = 1
+    head.build(regions.shape)
+    head.set_weights([np.zeros(weight.shape) for weight in head.weights])
+    head.narrow.kernel.assign(np.eye(5))
+    head.norm.gamma.assign(np.ones(5))
+    head.voter.kernel.assign(10 * np.eye(8, 5) * (np.arange(8) < 4)[:, None])
+    # The box has four bins of 10 px each way, and bin 0 lies outside it.
+    box = REGION_CODER.decode(head(regions)[1][0, 0], [[100.0, 200.0, 140.0, 240.0]])
+    close(box, [[95, 205, 125, 245]], 1e-3)

@@ -12,7 +12,7 @@ import keras_rcnn_tx as krt
 from keras_rcnn_tx.cli.arguments import parser
 from keras_rcnn_tx.cli.models import open_model
 from keras_rcnn_tx.data.synthetic import draw_scenes
-from tests.frameworks import close
+from tests.frameworks import array, close
 
 pytestmark = pytest.mark.reference
 
@@ -148,3 +148,16 @@ def test_the_detr_loss_equals_transformers(auxiliary, tmp_path):
     with torch.no_grad():
         expected = theirs(normalized(images), labels=labels).loss
     close(ours.compute_loss(images, targets, training=False), expected, 1e-4)
+
+
+@pytest.mark.parametrize("grid", [16, 37])
+def test_dinov2_gives_transformers_features(grid, photo):
+    square = np.asarray(photo.resize((14 * grid,) * 2), "float32")[None]
+    ours = krt.models.load_dinov2(grid=grid)
+    pixels = ours.get_layer("normalize")(square)[0]
+    theirs = transformers.AutoModel.from_pretrained("facebook/dinov2-small")
+    with torch.no_grad():
+        inputs = torch.tensor(array(pixels)).permute(0, 3, 1, 2)
+        expected = theirs(inputs).last_hidden_state[:, 1:].reshape(1, grid, grid, -1).numpy()
+    close(ours.transformer(pixels), expected, 1e-4 * abs(expected).max())
+    print(abs(array(ours.transformer(pixels)) - expected).max(), abs(expected).max())

@@ -29,7 +29,7 @@ def object_share(data: DetectionData) -> float:
 @contextlib.contextmanager
 def with_kept_views(model: Any, batches: DetectionBatches, budget: Budget) -> Iterator[Any]:
     """Yield `batches`, with the features of a frozen DINOv2 in them where that saves time."""
-    if not (count := _views_an_image(model, batches, budget)):
+    if not (count := views_an_image(model, batches, budget)):
         yield batches
         return
     settings = (batches.resize, batches.size(0), batches.augmentation, batches.seed)
@@ -39,7 +39,8 @@ def with_kept_views(model: Any, batches: DetectionBatches, budget: Budget) -> It
         yield kept
 
 
-def _views_an_image(model: Any, batches: DetectionBatches, budget: Budget) -> int:
+def views_an_image(model: Any, batches: DetectionBatches, budget: Budget) -> int:
+    """Return how many views of each image to keep, or 0 to run the transformer in every step."""
     is_frozen = isinstance(model.backbone, DINOv2) and not model.backbone.transformer.trainable
     is_plain = isinstance(model, FasterRCNN) and type(batches.augmentation) is Augmentation
     # A GPU runs the transformer in milliseconds, and several processes would each keep every view.
