@@ -7,8 +7,7 @@ from keras_rcnn_tx.backend.devices import (
     fastest_precision,
     has_card,
     is_first_process,
-    reuse_freed_memory,
     rough_flops,
     unused_gpu_notice,
 )
-from keras_rcnn_tx.runtime.machine import cores
+from keras_rcnn_tx.runtime.machine import cores, reuse_freed_memory

@@ -1,7 +1,6 @@
 """What suits the device that the backend computes on. `keras_rcnn_tx.devices` offers it to users."""
 
 import contextlib
-import ctypes
 import platform
 import re
 import shutil
@@ -40,18 +39,6 @@ def all_devices() -> Iterator[None]:
 def is_first_process() -> bool:
     """Return whether this is the one process that should write files."""
     return backend.process()[0] == 0
-
-
-def reuse_freed_memory() -> None:
-    """Have glibc keep large blocks for the next step. It acts on the whole process.
-
-    The frameworks ask for theirs anew at each step, and the system then clears every page. Many
-    cores would queue for the one heap that this needs.
-    """
-    if platform.libc_ver()[0] == "glibc" and cores() <= 8:
-        trim_threshold, mmap_max, arena_max = -1, -4, -8  # mallopt(3)
-        for option, value in ((trim_threshold, 2**31 - 1), (mmap_max, 0), (arena_max, 1)):
-            ctypes.CDLL(None).mallopt(option, value)
 
 
 def has_card() -> bool:

@@ -10,6 +10,7 @@ from argparse import Namespace
 from collections.abc import Iterator
 
 from keras_rcnn_tx.runtime.errors import import_extra
+from keras_rcnn_tx.runtime.machine import reuse_freed_memory
 
 #: What a framework logs on any healthy machine: lines below the level of errors, and those about a
 #: GPU that is not there. `unused_gpu_notice` speaks up where there is one.
@@ -26,9 +27,9 @@ def start(args: Namespace) -> None:
     """Import Keras and find the device. A process that is the command's own is tuned too."""
     if not args.owns_process or "keras" in sys.modules:
         return
+    reuse_freed_memory()
     with _without_notices():
         devices = importlib.import_module("keras_rcnn_tx.devices")
-        devices.reuse_freed_memory()
         devices.keep_compiled_programs()
         devices.has_card()
 

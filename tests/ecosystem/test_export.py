@@ -15,7 +15,13 @@ import keras_rcnn_tx as krt
 from keras_rcnn_tx.cli import main
 from keras_rcnn_tx.data.synthetic import draw_scenes
 from tests.frameworks import array, close, randomize
-from tests.small_models import near_boxes, small_detr, small_dinov2, small_forerunner, small_transformer
+from tests.small_models import (
+    near_boxes,
+    small_detr,
+    small_dinov2,
+    small_forerunner,
+    small_transformer,
+)
 
 pytestmark = pytest.mark.ecosystem
 PROGRAM = """

@@ -70,7 +70,9 @@ def test_it_learns_from_kept_views_past_a_file_that_is_cut_off(scenes, tmp_path,
     assert "cut.png" in capsys.readouterr().err
     found = model.detect(scenes)
     # It is given too few steps to tell the shapes apart.
-    best = [krt.runtime.boxes.overlaps(s.boxes, f.boxes[:8]) for s, f in zip(scenes, found, strict=True)]
+    best = [
+        krt.runtime.boxes.overlaps(s.boxes, f.boxes[:8]) for s, f in zip(scenes, found, strict=True)
+    ]
     assert np.concatenate([pairs.max(axis=1) for pairs in best]).mean() > 0.7
 
 

@@ -15,6 +15,8 @@ from keras_rcnn_tx.runtime.tiling import LEVEL_STEP, Tiling
 WANTED_OBJECT_SIDE = 22
 #: Objects that would be smaller than this call for tiles.
 LEAST_OBJECT_SIDE = 12
+#: The longest side of an object that the maps up to stride 16 see whole, with some of its surroundings.
+LARGEST_FOR_STRIDE_16 = 176
 #: The pixels an image may have in a run of ten minutes on a CPU, and in any run.
 CPU_PIXELS, MOST_PIXELS = 384 * 512, 800 * 1100
 
@@ -74,8 +76,8 @@ def choose_anchors(
 def choose_strides(data: DetectionData, resize: Resize | Tiling, fine: bool) -> tuple[int, ...]:
     sides, _ = data.object_sides(_scales(data, resize))
     tiny = np.percentile(np.sqrt(sides.prod(axis=1)), 15) < 14
-    # The last stage costs a quarter of the time, and sees nothing that small objects need.
-    coarse = fine or not isinstance(resize, Tiling) or sides.max() > 64
+    # The last stage costs a quarter of the time or more, and sees nothing that small objects need.
+    coarse = fine or sides.max() > (64 if isinstance(resize, Tiling) else LARGEST_FOR_STRIDE_16)
     strides = (4, 8, 16) if fine or tiny else (8, 16)
     return (*strides, 32) if coarse else strides
 
