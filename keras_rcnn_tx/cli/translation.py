@@ -11,7 +11,7 @@ from typing import Any
 import keras_rcnn_tx as krt
 from keras_rcnn_tx.cli.models import model_to_train, on_all_devices, open_model
 from keras_rcnn_tx.cli.output import print_json
-from keras_rcnn_tx.console import tracked
+from keras_rcnn_tx.console import say, tracked
 from keras_rcnn_tx.data import ParallelText, load_parallel
 from keras_rcnn_tx.data.text.corpus import read_pairs
 from keras_rcnn_tx.evaluation import evaluate_translator
@@ -19,6 +19,8 @@ from keras_rcnn_tx.evaluation.unseen import unseen
 from keras_rcnn_tx.runtime.errors import InputError
 from keras_rcnn_tx.runtime.fingerprints import of_sentences
 from keras_rcnn_tx.runtime.text.lines import ArrivingLines, read_lines
+
+T5_LANGUAGES = {".de": "German", ".fr": "French", ".ro": "Romanian"}
 
 
 @on_all_devices
@@ -32,6 +34,8 @@ def train(args: Namespace) -> None:
         pairs = load_parallel(source, target, args.columns)
         return pairs.swapped() if args.swap else pairs
 
+    if not args.start and args.target:
+        _suggest_t5(*(args.source, args.target)[:: -1 if args.swap else 1])
     krt.training.train_translator(
         corpus(args.source, args.target),
         corpus(*args.val) if args.val else None,
@@ -48,6 +52,15 @@ def train(args: Namespace) -> None:
         precision=args.precision,
         seed=args.seed,
     )
+
+
+def _suggest_t5(source: str, target: str) -> None:
+    """Say so if the files' names, such as train.en and train.de, are of languages that T5 knows."""
+    if Path(source).suffix == ".en" and (language := T5_LANGUAGES.get(Path(target).suffix)):
+        say(
+            f"note: T5 already translates English to {language}. With little text it is the better "
+            f'start: add --from google-t5/t5-small --prefix "translate English to {language}: "'
+        )
 
 
 def translate(args: Namespace) -> None:
