@@ -20,7 +20,7 @@ from keras_rcnn_tx.training.recipes.detector import DetectorRecipe
 from keras_rcnn_tx.training.run import Run
 
 PRESETS = ("small", "large", "paper")
-EDGE_HEAD_RATE = 6e-4
+EDGE_HEAD_RATE = 9e-4
 
 
 class FasterRCNNRecipe(DetectorRecipe):
