@@ -72,6 +72,7 @@ def small_dinov2(class_names=SHAPES, **kwargs):
     layers, losses = krt.layers, krt.models.detection.losses
     with seeded(0):
         transformer = layers.VisionTransformer(4, 8, width=8, depth=1, num_heads=2)
+        transformer.build((None, 32, 32, 3))
         transformer.trainable = False
         detail = krt.models.ResNet(10, strides=(8,), width=8)
         parts = {

@@ -97,7 +97,7 @@ def test_layers_models_and_commands_never_ask_for_the_backends_name():
 
 def test_the_commands_offer_what_the_package_has():
     recipes = krt.training.recipes
-    assert tuple(BACKBONES) == arguments.BACKBONES
+    assert ("dinov2", *BACKBONES) == arguments.BACKBONES
     assert tuple(recipes.DETECTORS) == arguments.DETECTORS
     assert recipes.DETECTOR_PRESETS == arguments.DETECTOR_PRESETS
     assert tuple(recipes.TRANSLATORS) == arguments.TRANSLATORS

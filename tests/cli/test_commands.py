@@ -184,3 +184,10 @@ def test_the_demo_learns_both_tasks(command, tmp_path):
     assert float(printed.split("AP50 ")[1].split()[0]) > 0.8
     assert float(printed.split("BLEU ")[1].split()[0]) > 80
     assert len(list(tmp_path.glob("*.png"))) == 5
+
+
+@pytest.mark.parametrize(("names", "hint"), [("en fr", "English to French"), ("fr en", None)])
+def test_t5_is_suggested_for_the_languages_that_it_knows(names, hint, command, tmp_path):
+    absent = [tmp_path / f"train.{name}" for name in names.split()]
+    printed = command("train-translator", *absent, "--out", tmp_path / "m.keras", status=2).err
+    assert hint in " ".join(printed.split()) if hint else "T5" not in printed

@@ -17,7 +17,8 @@ ONE_STEP = krt.training.Budget(steps=1)
 def test_evaluate_scores_only_the_images_that_did_not_train_the_model(command, scenes, tmp_path):
     data = krt.data.load_detection(write_scenes(tmp_path / "scenes", scenes))
     out = tmp_path / "m.keras"
-    krt.training.train_detector(data[:14], data[14:], out, ONE_STEP, model=small_detector())
+    options = {"model": small_detector(), "augmentation": krt.data.Augmentation()}
+    krt.training.train_detector(data[:14], data[14:], out, ONE_STEP, **options)
     printed = command("evaluate", out, (tmp_path / "scenes").rename(tmp_path / "moved"), "--json")
     assert json.loads(printed.out)["images"] == 6
     assert "trained on 14 of these 20 images" in printed.err

@@ -6,6 +6,7 @@ import pytest
 from keras_rcnn_tx import InputError
 from keras_rcnn_tx.data import Augmentation, DetectionBatches, DetectionData, Resize, Sample
 from keras_rcnn_tx.data.batches import Steps
+from keras_rcnn_tx.data.detection.sizing import choose_strides
 from keras_rcnn_tx.data.synthetic import draw_scenes
 
 
@@ -54,11 +55,11 @@ def test_the_default_never_mirrors():
         assert not len(white) or red.mean() <= white.mean()
 
 
-def test_training_covers_every_image_in_two_shapes_and_a_new_order_each_epoch():
+def test_training_covers_every_image_in_one_shape_and_a_new_order_each_epoch():
     batches = DetectionBatches(painted(21), Resize(96, 200), 4, Augmentation(), seed=0)
     first = [group.indices.tolist() for group in batches.plan]
     assert set(np.ravel(first)) == set(range(21))
-    assert len({images.shape for images, _ in batches}) == 2
+    assert len({images.shape for images, _ in batches}) == 1
     steps = Steps(batches)
     batches.on_epoch_end()
     assert [group.indices.tolist() for group in batches.plan] != first
@@ -73,12 +74,23 @@ def test_a_few_upright_images_share_the_wide_ones_canvas_unless_crops_are_ruled_
         assert {bucket.shape for bucket in batches.buckets} == shapes
 
 
+def test_long_images_of_both_orientations_have_a_canvas_each():
+    wide, upright = draw_scenes(5, (96, 160)), draw_scenes(5, (160, 96))
+    batches = DetectionBatches(wide.subset([*wide, *upright]), Resize(96, 160), 2, Augmentation())
+    assert {images.shape[1:3] for images, _ in batches} == {(96, 160), (160, 96)}
+
+
 def test_photos_of_any_size_fall_on_few_canvases():
     resize, sizes = (
         Resize(800, 1333),
         np.random.default_rng(0).integers(20, 4000, (500, 2)).tolist(),
     )
     assert len({resize.canvas(resize.size(size)) for size in sizes}) == 7
+
+
+@pytest.mark.parametrize(("scale", "strides"), [(1, (8, 16)), (6, (8, 16, 32))])
+def test_the_last_stage_is_only_for_large_objects(scale, strides, scenes):
+    assert choose_strides(scenes, Resize(96 * scale, 160 * scale), fine=False) == strides
 
 
 def test_classes_match_by_name():

@@ -29,11 +29,13 @@ def test_resampling_is_pillows(size):
     close(resample(keras.ops.convert_to_tensor(padded), size, *steps)[0, :, :, 0], expected)
 
 
-@pytest.mark.long
+@pytest.mark.costly
 def test_neither_padding_nor_saving_changes_the_detections(scenes, tmp_path):
     model, image = small_dinov2(min_score=0.0), scenes[0].image[:50, :70].astype("float32")
     alone = model.predict_on_batch(image[None])
-    among = reloaded(model, tmp_path).predict_on_batch(pad_images([image], (96, 112)))
+    loaded = reloaded(model, tmp_path)
+    among = loaded.predict_on_batch(pad_images([image], (96, 112)))
+    assert not any(weight.trainable for weight in loaded.backbone.transformer.weights)
     assert alone["num_detections"][0] > 5
     close(among["boxes"][0, :5], alone["boxes"][0, :5], 0.01)
 

@@ -159,5 +159,4 @@ def test_dinov2_gives_transformers_features(grid, photo):
     with torch.no_grad():
         inputs = torch.tensor(array(pixels)).permute(0, 3, 1, 2)
         expected = theirs(inputs).last_hidden_state[:, 1:].reshape(1, grid, grid, -1).numpy()
-    close(ours.transformer(pixels), expected, 1e-4 * abs(expected).max())
-    print(abs(array(ours.transformer(pixels)) - expected).max(), abs(expected).max())
+    close(ours.transformer(pixels), expected, 3e-5 * abs(expected).max())

@@ -50,7 +50,8 @@ class DINOv2(Backbone):
         strides = tuple(strides or (8, 16, 32))
         transformer = transformer or VisionTransformer(name="transformer")
         images = keras.Input((None, None, 3), dtype="float32", name="images")
-        square, placement = _as_square(*Normalize(name="normalize")(images), transformer.side)
+        pixels, inside = Normalize(name="normalize")(images)
+        square, placement = _as_square(pixels, inside, transformer.side)
         maps = _maps(images, transformer(square), placement, detail, strides)
         super().__init__(images, maps, strides, **{"name": "dinov2", **kwargs})
         self.detail = detail

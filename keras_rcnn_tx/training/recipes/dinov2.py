@@ -41,12 +41,13 @@ def with_kept_views(model: Any, batches: DetectionBatches, budget: Budget) -> It
 
 def views_an_image(model: Any, batches: DetectionBatches, budget: Budget) -> int:
     """Return how many views of each image to keep, or 0 to run the transformer in every step."""
-    is_frozen = isinstance(model.backbone, DINOv2) and not model.backbone.transformer.trainable
+    trunk = model.backbone
+    is_frozen = isinstance(trunk, DINOv2) and not trunk.transformer.trainable_variables
     is_plain = isinstance(model, FasterRCNN) and type(batches.augmentation) is Augmentation
     # A GPU runs the transformer in milliseconds, and several processes would each keep every view.
     if not (is_frozen and is_plain) or model.tiling or backend.gpu() or backend.replicas() > 1:
         return 0
-    transformer, images = model.backbone.transformer, len(batches.data)
+    transformer, images = trunk.transformer, len(batches.data)
     flops = 2 * transformer.count_params() * transformer.grid**2
     seconds = 60 * (budget.minutes or 0)
     # A view takes about as long as a step.
