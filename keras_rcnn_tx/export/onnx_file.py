@@ -21,7 +21,7 @@ def write(function: Any, floor: float | None, settings: str, path: Path) -> None
 
     with only_onnx_passes(PASSES):
         model, _ = convert.from_function(
-            function, function.input_signature, OPSET, custom_rewriter=[_exactly]
+            function, function.input_signature, OPSET, custom_rewriter=[_exactly, _without_erfc]
         )
     del model.graph.input[-1]
     model.graph.initializer.append(
@@ -61,4 +61,16 @@ def _exactly(graph: Any, nodes: list[Any]) -> list[Any]:
             else:
                 graph.replace_inputs(node, [rest])
                 node.type = "Identity"
+    return graph.get_nodes()
+
+
+def _without_erfc(graph: Any, nodes: list[Any]) -> list[Any]:
+    """Write erfc, which is in TensorFlow's GELU and not in ONNX, as 1 - erf."""
+    for node in [node for node in nodes if node.type == "Erfc"]:
+        one = graph.make_const(f"{node.name}/one", np.ones((), "float32"))
+        erf = graph.make_node(
+            "Erf", node.input, dtypes=node.output_dtypes, shapes=node.output_shapes
+        )
+        graph.replace_inputs(node, [one.output[0], erf.output[0]])
+        node.type = "Sub"
     return graph.get_nodes()

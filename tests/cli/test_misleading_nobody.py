@@ -8,7 +8,7 @@ from PIL import Image
 
 import keras_rcnn_tx as krt
 from tests.label_files import labelled, voc, write, write_scenes
-from tests.small_models import small_detector, small_transformer
+from tests.small_models import small_transformer
 
 pytestmark = pytest.mark.costly
 ONE_STEP = krt.training.Budget(steps=1)
@@ -17,7 +17,8 @@ ONE_STEP = krt.training.Budget(steps=1)
 def test_evaluate_scores_only_the_images_that_did_not_train_the_model(command, scenes, tmp_path):
     data = krt.data.load_detection(write_scenes(tmp_path / "scenes", scenes))
     out = tmp_path / "m.keras"
-    options = {"model": small_detector(), "augmentation": krt.data.Augmentation()}
+    # A model to start from would be put back, with its memory, if this one step did it harm.
+    options = {"backbone": krt.models.ResNet(10, (8, 16), width=8), "image_size": 64}
     krt.training.train_detector(data[:14], data[14:], out, ONE_STEP, **options)
     printed = command("evaluate", out, (tmp_path / "scenes").rename(tmp_path / "moved"), "--json")
     assert json.loads(printed.out)["images"] == 6
