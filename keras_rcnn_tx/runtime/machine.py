@@ -19,8 +19,8 @@ def reuse_freed_memory() -> None:
     """Have glibc keep large blocks for the next step. It acts on the whole process.
 
     The frameworks ask for theirs anew at each step, and the system then clears every page. Many
-    cores would queue for the one heap that this needs. Call it before Keras is imported, whose
-    threads would keep heaps of their own.
+    cores would queue for the one heap that this needs. Call it first of all, since threads that have
+    already started keep heaps of their own.
     """
     if platform.libc_ver()[0] == "glibc" and cores() <= 8:
         trim_threshold, mmap_max, arena_max = -1, -4, -8  # mallopt(3)

@@ -19,8 +19,8 @@ class Augmentation:
     """Zoom, stretch, crop, brightness and contrast, each drawn within the given factor or share.
 
     `zoom` may also be (least, most). With `repeat_rare`, images of rare classes come more often.
-    Mirroring is off unless you ask for it: it turns a left arrow into a right one and a "b" into
-    a "d", and nothing in a data set says whether that matters. Hue is left alone for like reasons.
+    Mirroring is off unless you ask for it, since it turns a left arrow into a right one and a "b"
+    into a "d"; `train_detector` looks at the data to decide. Hue is left alone for like reasons.
 
     >>> image, boxes = Image.new("RGB", (40, 20)), np.array([[0.0, 0.0, 10.0, 10.0]])
     >>> still = Augmentation(zoom=1, stretch=1, shift=0, light=1)
