@@ -10,13 +10,24 @@ from keras_rcnn_tx.runtime.text.tokenizer import suggested_size
 from keras_rcnn_tx.training.budget import Budget
 
 #: Width, encoder layers and decoder layers, smallest first.
-SIZES = ((128, 3, 3), (160, 3, 3), (192, 3, 3), (256, 3, 3), (384, 4, 4), (512, 6, 6))
+SIZES = (
+    (128, 2, 1),
+    (128, 2, 2),
+    (128, 3, 3),
+    (160, 3, 3),
+    (192, 3, 3),
+    (256, 3, 3),
+    (384, 4, 4),
+    (512, 6, 6),
+)
 #: A size is worth its time if it sees this many target tokens for each weight outside the embedding.
 TOKENS_A_WEIGHT = 2.5
 #: A corpus supports about this many such weights for each of its target tokens.
 WEIGHTS_A_TOKEN = 16
 BYTES_A_TOKEN = 4.4
 SECONDS_TO_START = 30
+#: A short run takes batches of as few as so many tokens, if it would not get so many steps otherwise.
+LEAST_BATCH_TOKENS, WANTED_STEPS = 800, 3000
 
 
 class Plan(NamedTuple):
@@ -38,6 +49,8 @@ def plan_translator(pairs: ParallelText, budget: Budget) -> Plan:
         seen = _tokens_seen(budget, weights + 4000 * width, corpus, batch_tokens)
         if weights <= min(seen / TOKENS_A_WEIGHT, WEIGHTS_A_TOKEN * corpus):
             break
+    if budget.minutes:
+        batch_tokens = min(batch_tokens, max(int(seen / WANTED_STEPS), LEAST_BATCH_TOKENS))
     # Dropout pays only once the model meets each sentence many times.
     dropout = float(np.array([0.0, 0.1, 0.2, 0.3])[np.searchsorted([12, 30, 60], seen / corpus)])
     architecture = {
@@ -47,7 +60,7 @@ def plan_translator(pairs: ParallelText, budget: Budget) -> Plan:
         "encoder_layers": encoder_layers,
         "decoder_layers": decoder_layers,
         "dropout": dropout,
-        "embedding_dropout": max(dropout, 0.1),
+        "embedding_dropout": max(dropout, 0.1 if seen > 6 * corpus else 0.0),
     }
     # A short run on a large corpus reads only part of it, and can learn only that part's pieces.
     vocab_size = (
