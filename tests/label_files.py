@@ -1,9 +1,12 @@
 """Writing small labelled folders."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 from PIL import Image
+
+from keras_rcnn_tx.data import Detections, write_detections
 
 BOX = [10, 5, 30, 25]  # on a photo 80 wide and 50 high
 ROW = "0 0.25 0.3 0.25 0.4\n"
@@ -70,3 +73,14 @@ def write_scenes(folder, scenes):
         files[f"{number:02}.png"] = Image.fromarray(scene.image)
         files[f"{number:02}.xml"] = voc(objects, size=scene.size)
     return write(folder, files)
+
+
+def write_outlines(folder, scenes):
+    """Write drawn scenes, with their masks and keypoints, as a COCO folder."""
+    write(folder, {f"{n:02}.png": Image.fromarray(scene.image) for n, scene in enumerate(scenes)})
+    names, found = tuple(scenes.class_names), []
+    for s in scenes:
+        boxes = Detections(s.boxes, s.labels, np.ones(len(s.labels)), names, s.size)
+        found.append(replace(boxes, cutouts=s.cutouts, keypoints=s.keypoints, skeleton=s.skeleton))
+    write_detections(folder / "all.json", "coco", sorted(folder.iterdir()), found, as_data_set=True)
+    return folder

@@ -3,7 +3,7 @@
 import numpy as np
 
 import keras_rcnn_tx as krt
-from keras_rcnn_tx.data.synthetic import SHAPES
+from keras_rcnn_tx.data.synthetic import SHAPES, SKELETON
 from keras_rcnn_tx.models.parts import seeded
 
 SCENE = (64, 96)
@@ -86,3 +86,19 @@ def small_dinov2(class_names=SHAPES, **kwargs):
             "refinements": 1,
         }
     return small_detector(class_names, **{**parts, **kwargs})
+
+
+def small_mask_rcnn(**kwargs):
+    layers = krt.layers
+    with seeded(0):
+        parts = {
+            "mask_head": layers.FineMaskHead(
+                layers.RoIAlign(6, [1 / 8], 1), 18, 4, 16, 1, regions=4
+            ),
+            "keypoint_head": layers.KeypointHead(
+                layers.RoIAlign(6, [1 / 8], 1), 3, channels=16, depth=2, regions=4
+            ),
+            "keypoints": SKELETON,
+            "max_detections": 10,
+        }
+    return small_detector(**{**parts, **kwargs})

@@ -15,7 +15,7 @@ import pytest
 
 import keras_rcnn_tx as krt
 from keras_rcnn_tx.data.synthetic import draw_scenes, write_sentences
-from tests.small_models import SCENE, small_detector, small_transformer
+from tests.small_models import SCENE, small_mask_rcnn, small_transformer
 
 BACKENDS = ("jax", "tensorflow", "torch")
 pytestmark = pytest.mark.portability
@@ -23,7 +23,9 @@ pytestmark = pytest.mark.portability
 
 def train(model, steps, epochs=1):
     if isinstance(model, krt.models.Detector):
-        batches = model.batches(draw_scenes(4 * steps, SCENE), training=True, batch_size=4)
+        batches = model.batches(
+            draw_scenes(4 * steps, SCENE, details=True), training=True, batch_size=4
+        )
         return model.fit(batches, epochs=epochs, verbose=0).history["loss"]
     arrays = model.batches(write_sentences(32 * steps), batch_tokens=10**7)[0]
     return model.fit(*arrays, epochs=epochs, verbose=0).history["loss"]
@@ -34,8 +36,13 @@ def answers(model):
         odd = model.predict_on_batch(
             draw_scenes(1, (61, 75), seed=2)[0].image[None].astype("float32")
         )
-        score = krt.evaluation.evaluate_detector(model, draw_scenes(20, SCENE, seed=1))["ap"]
-        return {"score": score, "exact": odd["labels"].tolist(), "close": odd["boxes"].tolist()}
+        scores = krt.evaluation.evaluate_detector(model, draw_scenes(20, SCENE, 1, details=True))
+        values = np.concatenate([odd[name].ravel() for name in ("boxes", "masks", "keypoints")])
+        return {
+            "score": scores["mask_ap"],
+            "exact": odd["labels"].tolist(),
+            "close": values.tolist(),
+        }
     pairs = write_sentences(16, seed=1)
     found = [best for [best] in model.translate(pairs.sources, n_best=1)]
     score = (
@@ -51,7 +58,7 @@ def answers(model):
 
 def save(folder):
     tokenizer = krt.data.Tokenizer.train(write_sentences(500), 400)
-    for model in (small_detector(), small_transformer(tokenizer)):
+    for model in (small_mask_rcnn(), small_transformer(tokenizer)):
         model.compile(keras.optimizers.AdamW(3e-3))
         train(model, 150)
         report = answers(model)

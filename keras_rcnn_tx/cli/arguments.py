@@ -10,6 +10,7 @@ from typing import Any
 from keras_rcnn_tx import __version__, startup
 from keras_rcnn_tx.cli import demo, detection, framework, translation
 from keras_rcnn_tx.cli.models import load_model, open_model
+from keras_rcnn_tx.data.detection.formats.id_images import MEANINGS
 from keras_rcnn_tx.data.detection.results import FORMATS
 
 # The modules that define these import Keras, which takes seconds. A test keeps the lists alike.
@@ -55,6 +56,8 @@ def parser(owns_process: bool = True) -> argparse.ArgumentParser:
     add("--model", choices=DETECTORS, dest="family")
     add("--alternating", action="store_true", help="train a Faster R-CNN in the paper's four steps")
     add("--tile", action=argparse.BooleanOptionalAction, help="default: if the objects need it")
+    add("--masks", action="store_true", help="learn the objects' masks too: Mask R-CNN")
+    add("--keypoints", action="store_true", help="learn their keypoints too: Keypoint R-CNN")
     add("--backbone", choices=BACKBONES)
     add("--weights", help="the backbone's: imagenet (default), random, or a timm checkpoint")
     add("--image-size", type=_positive(int), nargs="+", metavar="PIXELS", help="SHORT [LONG]")
@@ -68,6 +71,7 @@ def parser(owns_process: bool = True) -> argparse.ArgumentParser:
     add("--out", type=Path, metavar="PATH", help="write label files here, in --format")
     add("--format", choices=FORMATS, help="default: coco for .json, csv for .csv")
     add("--ids", metavar="COCO.json", help="take the ids of COCO results from these annotations")
+    add("--as-data-set", action="store_true", help="write COCO with its images and categories")
     add("--draw", type=Path, metavar="DIR", help="write pictures with the boxes here")
     _json_option(add)
 
@@ -195,6 +199,11 @@ def _data_options(add: Callable[..., Any], default_split: str) -> None:
         choices=["upright", "stored"],
         default="upright",
         help="the view of rotated photos that was labelled",
+    )
+    add(
+        "--mask-values",
+        choices=MEANINGS,
+        help="what the numbers in mask images are, if that is unclear",
     )
 
 

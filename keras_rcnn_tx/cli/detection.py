@@ -13,7 +13,7 @@ import keras_rcnn_tx as krt
 from keras_rcnn_tx.cli.models import model_to_train, on_all_devices, open_model
 from keras_rcnn_tx.cli.output import json_list, print_json, print_table
 from keras_rcnn_tx.console import printable, say, say_problems, tracked
-from keras_rcnn_tx.data import Augmentation, write_detections
+from keras_rcnn_tx.data import Augmentation, DetectionData, write_detections
 from keras_rcnn_tx.data.detection.folders import find_images
 from keras_rcnn_tx.data.detection.loading import read_detection
 from keras_rcnn_tx.data.detection.own_pictures import is_own_picture, save_picture
@@ -31,13 +31,15 @@ from keras_rcnn_tx.runtime.images.frames import Frames, place_as_json
 
 def inspect(args: Namespace) -> None:
     """Count a data set's images and boxes, and list what is amiss."""
-    data = read_detection(args.data, args.split, args.images, args.exif)
+    data = read_detection(args.data, args.split, args.images, args.exif, args.mask_values)
     data = data.readable(lambda checks: tracked(checks, len(data), "decoding"))
     counts = data.class_counts()
     report = {
         "images": len(data),
         "boxes": sum(counts.values()),
         "ignored_boxes": sum(int(sample.ignore.sum()) for sample in data),
+        "masks": sum(bool(c) for s in data if s.cutouts is not None for c in s.cutouts),
+        "keypoints": _keypoint_counts(data),
         "images_without_objects": sum(not len(sample.labels) for sample in data),
         "anchor_coverage": default_anchor_coverage(data) if data.has_objects else None,
         "splits": data.splits,
@@ -58,6 +60,13 @@ def inspect(args: Namespace) -> None:
         return print_json(report)
     print(f"{report['images']} images, {report['images_without_objects']} of them without objects")
     print(f"{report['boxes']} boxes, {report['ignored_boxes']} of them crowd or difficult")
+    if report["masks"]:
+        print(f"{report['masks']} masks")
+    if points := _keypoint_counts(data):
+        print(
+            f"{sum(points.values())} keypoints:",
+            printable(listing([f"{k} {n}" for k, n in points.items()], 30)),
+        )
     if data.has_objects:
         print(
             f"{report['anchor_coverage']:.1%} of the objects fit an anchor that training would choose"
@@ -67,17 +76,24 @@ def inspect(args: Namespace) -> None:
     print(f"\n{len(data.problems)} problems", *map(printable, data.problems), sep="\n  ")
 
 
+def _keypoint_counts(data: DetectionData) -> dict[str, int]:
+    labelled: Any = sum(
+        (s.keypoints[..., 2] > 0).sum(axis=0) for s in data if s.keypoints is not None
+    )
+    return dict(zip(data.skeleton.names, labelled.tolist(), strict=True)) if data.skeleton else {}
+
+
 @on_all_devices
 def train(args: Namespace) -> None:
     """Train a detector on labelled images."""
     budget = krt.training.Budget(args.minutes, args.epochs, args.steps, args.started)
     data, validation = krt.training.load_training_splits(
-        args.data, args.split, args.images, args.exif
+        args.data, args.split, args.images, args.exif, args.mask_values
     )
     if args.val:
         is_split = args.val.lower() in SPELLINGS or not Path(args.val).exists()
         source, split = (args.data, args.val) if is_split else (args.val, None)
-        validation = read_detection(source, split, args.images, args.exif)
+        validation = read_detection(source, split, args.images, args.exif, args.mask_values)
     flips: dict[str, Any] = {
         f"flip_{way}": args.flip in (way, "both") for way in ("horizontal", "vertical")
     }
@@ -99,6 +115,8 @@ def train(args: Namespace) -> None:
         augmentation=Augmentation(**flips) if args.flip else None,
         precision=args.precision,
         seed=args.seed,
+        masks=args.masks,
+        keypoints=args.keypoints,
     )
 
 
@@ -111,8 +129,10 @@ def detect(args: Namespace) -> int:
     if not 0 <= args.min_score <= 1:
         raise InputError(f"--min-score must lie in 0..1, not {args.min_score}.")
     form = args.format or {".json": "coco", ".csv": "csv"}.get(args.out and args.out.suffix.lower())
-    if bool(form) != bool(args.out) or (args.ids and form != "coco"):
-        raise InputError("Label files need both --out and --format, and --ids is for coco.")
+    if bool(form) != bool(args.out) or ((args.ids or args.as_data_set) and form != "coco"):
+        raise InputError(
+            "Label files need both --out and --format, and --ids and --as-data-set are for coco."
+        )
     if args.out:
         check_unused(args.out)
     ids_from = (
@@ -146,7 +166,9 @@ def detect(args: Namespace) -> int:
 
     with json_list() if args.json else contextlib.nullcontext(_print_detections) as show:
         if form:
-            write_detections(args.out, form, paths, answers(show), model.category_ids, ids_from)
+            write_detections(
+                args.out, form, paths, answers(show), model.category_ids, ids_from, args.as_data_set
+            )
         else:
             collections.deque(answers(show), maxlen=0)
     return 2 if failures else 0
@@ -179,6 +201,8 @@ def _print_detections(result: dict[str, Any]) -> None:
         print(
             f"  {printable(row['label'])}  {row['score']:.2f} ",
             *(round(edge) for edge in row["box"]),
+            *([f" area {row['area']}"] if "area" in row else []),
+            *(f" ({x:.0f}, {y:.0f})" for x, y, _ in row.get("keypoints", ())),
         )
 
 
@@ -187,7 +211,7 @@ def evaluate(args: Namespace, model: Any) -> None:
         raise InputError(
             f"{args.model} is a detector, which is scored on one data set, without a REFERENCE."
         )
-    data = read_detection(args.data, args.split, args.images, args.exif)
+    data = read_detection(args.data, args.split, args.images, args.exif, args.mask_values)
     if not args.split and (split := next((s for s in ("test", "val") if s in data.splits), None)):
         data = data.subset(sample for sample in data if split in sample.splits)
         say(f"Scoring the {split} split.")
@@ -207,8 +231,13 @@ def evaluate(args: Namespace, model: Any) -> None:
         return print_json(scores)
     print(
         "{images} images: COCO AP {ap:.3f}, AP50 {ap50:.3f}, AP75 {ap75:.3f}, AR {ar:.3f}; "
-        "VOC AP {voc_ap:.3f}, 11-point {voc07_ap:.3f}\n".format(**scores)
+        "VOC AP {voc_ap:.3f}, 11-point {voc07_ap:.3f}".format(**scores)
     )
+    details = [kind for kind in ("mask", "keypoint") if f"{kind}_ap" in scores]
+    for kind in details:
+        aps = (scores[f"{kind}_ap{suffix}"] or 0 for suffix in ("", "50", "75"))
+        print("{}s: AP {:.3f}, AP50 {:.3f}, AP75 {:.3f}".format(kind, *aps))
+    print()
     header = (
         "class",
         "objects",
@@ -219,6 +248,7 @@ def evaluate(args: Namespace, model: Any) -> None:
         "recall",
         "best F1",
         "from score",
+        *(f"{kind} AP" for kind in details),
     )
     print_table(header, ((name, *row.values()) for name, row in scores["classes"].items()))
     print("\nPrecision and recall are at a score of 0.5 and an IoU of 0.5.")

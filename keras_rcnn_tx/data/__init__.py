@@ -12,6 +12,8 @@ from keras_rcnn_tx.runtime.images.frames import Frames
 from keras_rcnn_tx.runtime.images.reading import read_image
 from keras_rcnn_tx.runtime.images.resizing import Resize
 from keras_rcnn_tx.runtime.instances import Detections, Sample
+from keras_rcnn_tx.runtime.keypoints import Skeleton
+from keras_rcnn_tx.runtime.masks import Cutout
 from keras_rcnn_tx.runtime.selective_search import SelectiveSearch
 from keras_rcnn_tx.runtime.text.pairs import ParallelText
 from keras_rcnn_tx.runtime.text.tokenizer import Tokenizer

@@ -25,6 +25,8 @@ def as_arrays(value: Any, filler: Callable[[str | None], int], key: str | None =
     try:
         rows = [to_numpy(row) for row in value]
         filled = [row for row in rows if row.size]
+        if not filled and all(row.ndim > 1 for row in rows) and rows:
+            return np.stack(rows)
         if not filled:
             return np.zeros((len(rows), 0, 4) if key == "boxes" else (len(rows), 0), "int32")
         shape = np.max([row.shape for row in filled], axis=0).astype(int)

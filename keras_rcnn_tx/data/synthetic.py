@@ -2,31 +2,41 @@
 
 import itertools
 import random
+from dataclasses import replace
 
 import numpy as np
 from PIL import Image, ImageDraw
 
 from keras_rcnn_tx.data.detection.dataset import DetectionData
 from keras_rcnn_tx.runtime.instances import Sample
+from keras_rcnn_tx.runtime.keypoints import Skeleton
+from keras_rcnn_tx.runtime.masks import Cutout, as_column
 from keras_rcnn_tx.runtime.text.pairs import ParallelText
 
 SHAPES = ["circle", "square", "triangle"]
+#: The keypoints, and where they lie as shares of their shape's box.
+SKELETON = Skeleton(["top", "left", "right"], [(0, 1), (0, 2)])
+PLACES = ((0.5, 0.2), (0.25, 0.8), (0.75, 0.8))
 
 
-def draw_scenes(count: int, size: tuple[int, int] = (96, 128), seed: int = 0) -> DetectionData:
+def draw_scenes(
+    count: int, size: tuple[int, int] = (96, 128), seed: int = 0, details: bool = False
+) -> DetectionData:
     """Return `count` pictures of up to four shapes, whose colours say nothing of their class.
+
+    With `details`, each shape also has its mask, and keypoints at its top, left and right.
 
     >>> draw_scenes(2).class_names
     ['circle', 'square', 'triangle']
     """
     rng = np.random.default_rng(seed)
-    return DetectionData([_scene(size, rng) for _ in range(count)], list(SHAPES))
+    return DetectionData([_scene(size, rng, details) for _ in range(count)], list(SHAPES))
 
 
-def _scene(size: tuple[int, int], rng: np.random.Generator) -> Sample:
+def _scene(size: tuple[int, int], rng: np.random.Generator, details: bool) -> Sample:
     blotches = Image.fromarray(rng.integers(0, 110, (4, 5, 3), "uint8"))
     image = blotches.resize(size[::-1], Image.Resampling.BICUBIC)
-    pen = ImageDraw.Draw(image)
+    cutouts, points = [], []
     boxes, labels = np.zeros((0, 4), "float32"), []
     for _ in range(4):
         side = int(min(size) * rng.uniform(0.2, 0.45))
@@ -36,14 +46,25 @@ def _scene(size: tuple[int, int], rng: np.random.Generator) -> Sample:
             continue
         label, colour = int(rng.integers(len(SHAPES))), tuple(rng.integers(130, 256, 3).tolist())
         right, bottom = left + side - 1, top + side - 1  # Pillow's far corner is inclusive.
+        pen = ImageDraw.Draw(stencil := Image.new("1", image.size))
         if SHAPES[label] == "triangle":
-            pen.polygon([(left, bottom), (right, bottom), ((left + right) / 2, top)], colour)
+            pen.polygon([(left, bottom), (right, bottom), ((left + right) / 2, top)], 1)
         else:
-            (pen.rectangle if label else pen.ellipse)((left, top, right, bottom), colour)
+            (pen.rectangle if label else pen.ellipse)((left, top, right, bottom), 1)
+        image.paste(colour, mask=stencil)
+        if details:
+            cutouts.append(Cutout.of(stencil))
+            points.append([(left + side * x, top + side * y, 2) for x, y in PLACES])
         boxes = np.vstack([boxes, box])
         labels.append(label)
-    return Sample(
+    scene = Sample(
         np.asarray(image), size, boxes, np.array(labels, "int32"), np.zeros(len(labels), bool)
+    )
+    keypoints = np.array(points, "float32")
+    return (
+        replace(scene, cutouts=as_column(cutouts), keypoints=keypoints, skeleton=SKELETON)
+        if details
+        else scene
     )
 
 

@@ -13,8 +13,7 @@ from keras_rcnn_tx.console import say_problems
 from keras_rcnn_tx.data import DetectionBatches, DetectionData, Detections
 from keras_rcnn_tx.evaluation import translation
 from keras_rcnn_tx.evaluation.detection import check_scorable, evaluate_detector, score_detections
-from keras_rcnn_tx.models import Detector
-from keras_rcnn_tx.runtime.detect import DetectionPipeline
+from keras_rcnn_tx.models import Detector, KerasBackbone
 from keras_rcnn_tx.runtime.errors import InputError
 
 FEW_IMAGES = 200
@@ -44,6 +43,8 @@ class DetectionScore(ScoreCallback):
     """Logs `val_ap`, `val_ap50` and `val_voc_ap` on a `DetectionData`, or on batches.
 
     With `eleven_point`, VOC 2007's `val_voc07_ap` replaces the last, and is the one to monitor.
+    A model with masks or keypoints adds `val_mask_ap` or `val_keypoint_ap`. Once training has begun,
+    that is the `monitor`, or with both their mean, `val_detail_ap`.
 
     >>> from keras_rcnn_tx.data.synthetic import draw_scenes
     >>> score = DetectionScore(draw_scenes(4))
@@ -60,12 +61,30 @@ class DetectionScore(ScoreCallback):
         self.data: Any = data.data if isinstance(data, DetectionBatches) else data
         self.names = ("ap", "ap50", "voc07_ap" if eleven_point else "voc_ap")
         self.monitor = "val_voc07_ap" if eleven_point else "val_ap"
+        self.details: list[str] = []
 
     def check(self, model: Any) -> None:
         if not isinstance(model, Detector):
             raise InputError(f"DetectionScore scores a detector, not a {type(model).__name__}.")
-        if isinstance(self.data, DetectionData):
+        is_data = isinstance(self.data, DetectionData)
+        self.details = [
+            *(
+                ["mask_ap"]
+                if model.details.mask_side and (not is_data or self.data.has_masks)
+                else []
+            ),
+            *(
+                ["keypoint_ap"]
+                if model.details.skeleton and (not is_data or self.data.skeleton)
+                else []
+            ),
+        ]
+        if self.details:
+            self.monitor = f"val_{self.details[0]}" if len(self.details) == 1 else "val_detail_ap"
+        if is_data:
             check_scorable(self.data, model.class_names)
+            if "keypoint_ap" in self.details:
+                self.data.with_skeleton(model.details.skeleton)
             return
         if not isinstance(first := next(iter(self.data), None), tuple | list) or len(first) < 2:
             raise InputError(
@@ -84,23 +103,31 @@ class DetectionScore(ScoreCallback):
         if not isinstance(self.data, DetectionData):
             scores = evaluate_detector(self.model, self.data)
         else:
-            stream = functools.partial(self._pipeline().stream, min_score=0, yield_errors=True)
+            stream = functools.partial(self._stream(), min_score=0, yield_errors=True)
             found = _shared_out(lambda part: list(stream(part)), self.data.samples)
             # Only decoding shows a cut-off file, and it must not end a run.
             say_problems([f"{f}. It is left out." for f in found if isinstance(f, InputError)])
             pairs = [p for p in zip(self.data, found, strict=True) if isinstance(p[1], Detections)]
             self.data = self.data.subset(sample for sample, _ in pairs)
             scores = score_detections([answer for _, answer in pairs], self.data)
-        return {f"val_{name}": scores[name] for name in self.names}
+        details = {name: scores.get(name) or 0.0 for name in self.details}
+        if len(details) > 1:
+            details["detail_ap"] = float(np.mean(list(details.values())))
+        return {f"val_{name}": scores[name] for name in self.names} | {
+            f"val_{n}": v for n, v in details.items()
+        }
 
-    def _pipeline(self) -> DetectionPipeline:
+    def _stream(self) -> Callable[..., Any]:
         """Return the model's, with one shape for a few images, since each shape takes seconds to compile."""
-        pipeline = self.model.pipeline(self.model.batch_size_for(len(self.data)))
-        if not backend.COMPILES or len(self.data) > FEW_IMAGES:
-            return pipeline
-        resize = pipeline.resize
-        shapes = [resize.canvas(resize.size(sample.size)) for sample in self.data]
-        return replace(pipeline, canvas=tuple(np.max(shapes, axis=0).tolist()))
+        model = self.model
+        # A backbone from elsewhere sees the padding, and a subclass may do more than its pipeline.
+        sees_padding = isinstance(getattr(model, "backbone", None), KerasBackbone)
+        is_plain = type(model).stream is Detector.stream and not sees_padding
+        if not (is_plain and backend.COMPILES and len(self.data) <= FEW_IMAGES):
+            return model.stream
+        pipeline = model.pipeline(model.batch_size_for(len(self.data)))
+        shapes = [pipeline.resize.canvas(pipeline.resize.size(sample.size)) for sample in self.data]
+        return replace(pipeline, canvas=tuple(np.max(shapes, axis=0).tolist())).stream
 
 
 class TranslationScore(ScoreCallback):

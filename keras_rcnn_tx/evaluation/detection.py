@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from keras_rcnn_tx.data import DetectionData, Detections, Sample
-from keras_rcnn_tx.data.ragged import detection_arrays
 from keras_rcnn_tx.evaluation.coco_ap import coco_curves
 from keras_rcnn_tx.evaluation.unseen import unseen
 from keras_rcnn_tx.evaluation.voc_ap import rankings
 from keras_rcnn_tx.runtime.arrays import true_sizes
 from keras_rcnn_tx.runtime.errors import InputError, listing
+from keras_rcnn_tx.runtime.masks import Cutout, as_column
 
 
 def evaluate_detector(
@@ -34,7 +34,7 @@ def evaluate_detector(
         return score_detections(found, data, min_score)
     found, truth = [], []
     for batch in progress(data):
-        samples = list(_unbatched(*detection_arrays(*batch[:2])))
+        samples = list(_unbatched(*model.as_batch(*batch[:2]), getattr(model, "skeleton", None)))
         found += model.detect(samples, min_score=0)
         truth += [replace(sample, image=np.empty(0)) for sample in samples]
     return score_detections(found, DetectionData(truth, list(model.class_names)), min_score)
@@ -47,7 +47,8 @@ def score_detections(
 
     Classes match by name. "classes" has the measures of each class that has objects, with its
     precision and recall at `min_score` and an IoU of 0.5, and the floor that gives its best
-    F1. A size with no objects gives None.
+    F1. A size with no objects gives None. Where both sides have masks or keypoints, there are also
+    "mask_ap" or "keypoint_ap", each with its AP50 and AP75.
     """
     if len(found) != len(data):
         raise InputError(
@@ -57,9 +58,10 @@ def score_detections(
     present, unknown = check_scorable(data, found[0].class_names if found else names)
     found = in_the_datas_classes(found, data)
     most = max(len(sample.labels) for sample in data)
-    cap = 100 if most <= 100 else most * 3 // 2
-    precision, recall = coco_curves(found, data.samples, len(names), cap)
+    precision, recall = coco_curves(found, data.samples, len(names), _cap(100, most))
     ranked = rankings(found, data.samples, len(names))
+
+    details = _detail_curves(found, data, most)
 
     classes = {}
     for k in present:
@@ -74,6 +76,7 @@ def score_detections(
             "recall": at_floor[1],
             "best_f1": best_f1,
             "best_min_score": best_floor,
+            **{f"{name}_ap": _mean(curve[:, :, k]) for name, curve in details.items()},
         }
     return {
         "images": len(data),
@@ -86,9 +89,31 @@ def score_detections(
         "ar": _mean(recall[..., 0]),
         "voc_ap": float(np.mean([ranked[k].average_precision() for k in present])),
         "voc07_ap": float(np.mean([ranked[k].average_precision(True) for k in present])),
+        **{
+            f"{name}_ap{suffix}": _mean(curve[rows])
+            for name, curve in details.items()
+            for suffix, rows in (("", slice(None)), ("50", 0), ("75", 5))
+        },
         "classes": classes,
         "classes_unknown_to_model": unknown,
     }
+
+
+def _detail_curves(
+    found: Sequence[Detections], data: DetectionData, most: int
+) -> dict[str, np.ndarray]:
+    """Return the precision [IoU, recall, class] of the masks and of the keypoints, where there are any."""
+    curves, classes = {}, len(data.class_names)
+    if found[0].cutouts is not None and data.has_masks:
+        curves["mask"] = coco_curves(found, data.samples, classes, _cap(100, most), "segm")
+    if found[0].skeleton and data.skeleton:
+        samples = data.with_skeleton(found[0].skeleton).samples
+        curves["keypoint"] = coco_curves(found, samples, classes, _cap(20, most), "keypoints")
+    return {name: precision[..., 0] for name, (precision, _) in curves.items()}
+
+
+def _cap(usual: int, most_objects: int) -> int:
+    return usual if most_objects <= usual else most_objects * 3 // 2
 
 
 def check_scorable(data: DetectionData, known: Sequence[str]) -> tuple[list[int], list[str]]:
@@ -117,17 +142,25 @@ def in_the_datas_classes(found: Sequence[Detections], data: DetectionData) -> li
     return [replace(f, labels=k, class_names=names).keeping(k >= 0) for f, k in pairs]
 
 
-def _unbatched(inputs: Any, targets: dict[str, np.ndarray]) -> Iterator[Sample]:
+def _unbatched(inputs: Any, targets: dict[str, np.ndarray], skeleton: Any) -> Iterator[Sample]:
     ignore = targets.get("ignore", np.zeros_like(targets["labels"])).astype(bool)
     inputs = inputs if isinstance(inputs, dict) else {"images": inputs}
     for row, pixels in enumerate(inputs["images"]):
         [[height, width]] = true_sizes(pixels[None]).tolist()
-        labels = targets["labels"][row]
+        labels, boxes, cutouts = targets["labels"][row], targets["boxes"][row], None
+        if "box_masks" in targets:
+            pairs = zip(targets["box_masks"][row], boxes, strict=True)
+            cutouts = as_column(
+                Cutout.predicted(m, b, "exact") if m.min() >= 0 else None for m, b in pairs
+            )
         yield Sample(
             pixels[:height, :width],
             (height, width),
-            targets["boxes"][row],
+            boxes,
             labels,
             ignore[row],
             proposals=inputs["proposals"][row] if "proposals" in inputs else None,
+            cutouts=cutouts,
+            keypoints=targets["keypoints"][row] if skeleton else None,
+            skeleton=skeleton,
         ).keeping(labels >= 0)

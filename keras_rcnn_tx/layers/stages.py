@@ -41,6 +41,11 @@ class Samples(NamedTuple):
         """The predicted boxes [B, S, 4]."""
         return self.coder.decode(self.deltas, self.references)
 
+    def first(self, count: int) -> Samples:
+        """Return only the first `count` samples, where the foreground is."""
+        tensors = {name: value for name, value in self._asdict().items() if name != "coder"}
+        return self._replace(**keras.tree.map_structure(lambda x: x[:, :count], tensors))
+
     def average(self, values: Tensor, foreground_only: bool = False) -> Tensor:
         """Return the sum [B] of `values` [B, S] over the samples, divided by their number."""
         counted = self.true_classes >= (1 if foreground_only else 0)
@@ -146,7 +151,8 @@ class RegionStage(Float32Layer):
     def call(self, features: Sequence[Tensor], proposals: Tensor, scores: Tensor) -> Any:
         logits, deltas = self.box_head(self.roi_layer(features, proposals))
         for _ in range(self.refinements):
-            proposals = self.box_coder.decode(_of_likeliest(deltas, logits), proposals)
+            likeliest = ops.top_k(logits[..., 1:], 1)[1][..., 0]
+            proposals = self.box_coder.decode(_of_class(deltas, likeliest), proposals)
             logits, deltas = self.box_head(self.roi_layer(features, proposals))
         squash = ops.sigmoid if getattr(self.box_head, "one_versus_rest", False) else ops.softmax
         probabilities = squash(ops.cast(logits, "float32"))[..., 1:]
@@ -176,18 +182,17 @@ class RegionStage(Float32Layer):
         regions = gather(candidates, chosen)
         pooled = self.roi_layer(features, regions)
         logits, deltas = self.box_head(pooled)
-        row = ops.clip(classes - 1, 0, deltas.shape[2] - 1)
-        of_class = ops.one_hot(row, deltas.shape[2], dtype="float32")[..., None]
-        deltas = ops.sum(ops.cast(deltas, "float32") * of_class, axis=2)
+        deltas = _of_class(deltas, classes - 1)
         truth = {key: gather(value, matched) for key, value in targets.items()}
         further = {name: ops.cast(branch(pooled), "float32") for name, branch in branches.items()}
         logits = ops.cast(logits, "float32")
         return Samples(regions, logits, deltas, classes, truth, self.box_coder, further)
 
 
-def _of_likeliest(deltas: Tensor, logits: Tensor) -> Tensor:
-    """Return the deltas [B, R, 4] of each region's likeliest class."""
+def _of_class(deltas: Tensor, labels: Tensor) -> Tensor:
+    """Return the deltas [B, R, 4] of each region's label, or those that all classes share."""
+    deltas = ops.cast(deltas, "float32")
     if deltas.shape[2] == 1:
         return deltas[:, :, 0]
-    best = ops.top_k(logits[..., 1:], 1)[1][..., 0]
-    return ops.sum(deltas * ops.one_hot(best, deltas.shape[2], dtype="float32")[..., None], axis=2)
+    chosen = ops.one_hot(ops.maximum(labels, 0), deltas.shape[2], dtype="float32")
+    return ops.sum(deltas * chosen[..., None], axis=2)

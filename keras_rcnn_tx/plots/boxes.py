@@ -8,13 +8,12 @@ from PIL import Image
 
 from keras_rcnn_tx.data import Detections
 from keras_rcnn_tx.data.detection.own_pictures import is_own_picture
-from keras_rcnn_tx.runtime.images.drawing import draw_boxes
 from keras_rcnn_tx.runtime.images.reading import ImageSource
 
 
 def draw_detections(image: ImageSource, found: Detections) -> Image.Image:
-    """Return a copy of `image` with each box, its class and its score."""
-    return draw_boxes(image, found.boxes, found.labels, found.captions)
+    """Return a copy of `image` with each box, its class and its score, and its mask and keypoints."""
+    return found.draw(image)
 
 
 def picture_paths(images: Sequence[Path], folder: Path) -> dict[Path, Path]:

@@ -7,7 +7,8 @@ import numpy as np
 
 from keras_rcnn_tx.data import DetectionData, Sample, read_image
 from keras_rcnn_tx.plots.figures import name_ticks, new_figure, panels
-from keras_rcnn_tx.runtime.images.drawing import draw_boxes
+from keras_rcnn_tx.runtime.images.drawing import draw_instances
+from keras_rcnn_tx.runtime.transform import Transform
 
 MOST_CLASSES = 100
 
@@ -41,9 +42,9 @@ def plot_samples(data: DetectionData, count: int = 12) -> Any:
     for panel, sample in zip(axes, samples, strict=True):
         image = read_image(sample.image).copy()
         image.thumbnail((640, 640))
-        boxes = sample.boxes * image.width / sample.size[1]
+        shown = sample.moved(Transform.resizing(sample.size, (image.height, image.width)))
         texts = [data.class_names[label] for label in sample.labels]
-        panel.imshow(draw_boxes(image, boxes, sample.labels, texts))
+        panel.imshow(draw_instances(image, shown, texts, data.class_names))
         panel.set_axis_off()
     return figure
 

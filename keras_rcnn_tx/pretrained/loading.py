@@ -11,7 +11,7 @@ from keras_rcnn_tx.pretrained import detr, marian, saved, t5, torchvision_rcnn
 from keras_rcnn_tx.pretrained.new_classes import with_classes
 from keras_rcnn_tx.pretrained.repository import Repository
 from keras_rcnn_tx.runtime.errors import InputError, listing
-from keras_rcnn_tx.weights import torch_file
+from keras_rcnn_tx.weights import torch_file, torchvision_files
 from keras_rcnn_tx.weights.tensors import Checkpoint
 
 FAMILIES: dict[str, Callable[[Repository], Any]] = {
@@ -33,12 +33,17 @@ def load(
 ) -> Any:
     """Return a hub model, a folder of one, a torchvision state dict or a `.keras` file as our model.
 
+    torchvision's COCO detectors also have names, such as "torchvision/maskrcnn_resnet50_fpn_v2".
     `dtype` is the policy to compute under. For a detector, `class_names` gives it new heads that
     keep the rows of the classes it knows, and `image_size` is (short side, long side).
     `batch_norm_epsilon` is for a torchvision file, which does not record its own. `revision`
     is a branch, tag or commit of a hub model, which may also follow its id, as in `id@revision`.
     """
     path = Path(source)
+    if str(source).startswith(torchvision_files.PREFIX) and not (path.suffix or path.exists()):
+        path = torchvision_files.fetched(str(source))
+        if batch_norm_epsilon is None and not path.name.count("_v2_"):
+            batch_norm_epsilon = 0.0  # as torchvision sets it for these weights
     is_state_dict = path.is_file() and path.suffix.lower() in STATE_DICTS
     if batch_norm_epsilon is not None and not is_state_dict:
         raise InputError("Batch norm's epsilon is for a torchvision state dict alone.")

@@ -1,4 +1,4 @@
-"""torchvision's `fasterrcnn_resnet50_fpn` and `fasterrcnn_resnet50_fpn_v2`, from a state dict."""
+"""torchvision's Faster, Mask and Keypoint R-CNN on ResNet-50, v1 and v2, from a state dict."""
 
 import numpy as np
 
@@ -6,7 +6,7 @@ from keras_rcnn_tx import layers
 from keras_rcnn_tx.console import say
 from keras_rcnn_tx.models import FasterRCNN, TargetAssigner
 from keras_rcnn_tx.models.parts import named_layers
-from keras_rcnn_tx.pretrained import resnet
+from keras_rcnn_tx.pretrained import resnet, torchvision_heads
 from keras_rcnn_tx.runtime.errors import InputError, listing
 from keras_rcnn_tx.weights.tensors import Checkpoint
 
@@ -26,6 +26,7 @@ RENAMES = (
     (r"^(module\.|model\.|_orig_mod\.)+", ""),
     (r"(_blocks\.\d)\.(weight|bias)$", r"\1.0.\2"),
     (r"^rpn\.head\.conv\.(weight|bias)$", r"rpn.head.conv.0.0.\1"),
+    (r"(mask_head\.)mask_fcn(\d)", lambda found: f"{found[1]}{int(found[2]) - 1}.0"),
 )
 STRIDES = (4, 8, 16, 32)
 
@@ -44,6 +45,9 @@ def load(checkpoint: Checkpoint, batch_norm_epsilon: float | None = None) -> Fas
         names = [
             f"N/A {i}" if name == "-" else name for i, name in enumerate(COCO_NAMES.split(","), 1)
         ]
+    heads = torchvision_heads.new_heads(checkpoint, count, STRIDES)
+    if count == 1 and heads.get("keypoints") == torchvision_heads.PERSON:
+        names = ["person"]
     if batch_norm_epsilon is None:
         batch_norm_epsilon = 1e-5 if v2 else _likely_epsilon(checkpoint)
     if not 0 <= batch_norm_epsilon < 1:
@@ -63,6 +67,7 @@ def load(checkpoint: Checkpoint, batch_norm_epsilon: float | None = None) -> Fas
         image_size=(800, 1333),
         antialias=False,
         category_ids=range(1, count + 1),
+        **heads,
     )
     for kind, blocks in (("inner", model.pyramid.laterals), ("layer", model.pyramid.smoothers)):
         for level, block in enumerate(blocks):
@@ -70,6 +75,7 @@ def load(checkpoint: Checkpoint, batch_norm_epsilon: float | None = None) -> Fas
             checkpoint.fill_conv(block, f"{at}.0", f"{at}.1" if v2 else None)
     _fill_rpn(checkpoint, model.rpn)
     _fill_box_head(checkpoint, model.box_head, ["5"] if v2 else ["fc6", "fc7"])
+    torchvision_heads.fill(checkpoint, model)
     checkpoint.finish(model)
     for path, layer in named_layers(model):
         if path.endswith("/norm"):  # Fine-tuning's batches are too small for new statistics.

@@ -34,3 +34,17 @@ def pad_rows(arrays: Sequence[np.ndarray], count: int, filler: int = 0) -> np.nd
     for row, array in zip(batch, arrays, strict=True):
         row[: len(array)] = array[:count]
     return batch
+
+
+def interpolated(values: np.ndarray, positions: np.ndarray, axis: int) -> np.ndarray:
+    """Return `values` at indices along `axis` that need not be whole. The ends stand for all beyond.
+
+    >>> interpolated(np.array([0, 4]), np.array([-1, 0.25]), axis=0).tolist()
+    [0.0, 1.0]
+    """
+    last = values.shape[axis] - 1
+    positions = positions.clip(0, last)
+    before = positions.astype(int)
+    past = (positions - before).astype("float32").reshape(-1, *[1] * (values.ndim - 1 - axis))
+    first, second = (values.take(at, axis) for at in (before, np.minimum(before + 1, last)))
+    return first * (1 - past) + second * past

@@ -91,3 +91,13 @@ def checked_proposals(proposals: Any) -> np.ndarray:
     if 0 < boxes.max(initial=0) <= 1:
         raise InputError("Proposals are in pixels, but these lie in 0..1.")
     return boxes
+
+
+def check_keypoints(targets: Mapping[str, np.ndarray], count: int) -> None:
+    """Refuse targets that lack `count` keypoints for each box."""
+    wanted, points = (*np.shape(targets["labels"]), count, 3), targets.get("keypoints")
+    if points is None or points.shape != wanted or not np.isfinite(points).all():
+        raise InputError(
+            f'This model needs "keypoints" {list(wanted)} among its targets: finite x, y and '
+            f"visibility, which is 0 for a point without a label. It got {getattr(points, 'shape', None)}."
+        )

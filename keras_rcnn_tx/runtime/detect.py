@@ -1,6 +1,7 @@
 """All that `detect` does around the graph: images of any size go in, in few shapes and bounded memory."""
 
 import collections
+import functools
 import itertools
 import operator
 import os
@@ -19,7 +20,9 @@ from .errors import InputError
 from .images.reading import ImageSource, UnreadableImage, in_memory, is_file, read_image, reading
 from .images.resizing import Resize, round_up
 from .instances import Detections, Sample
+from .keypoints import Skeleton
 from .machine import cores
+from .masks import Cutout, as_column
 from .tiling import Tile, Tiling, distinct_boxes
 from .transform import Transform
 
@@ -174,9 +177,12 @@ def _places(proposals: int) -> int:
 
 @dataclass(frozen=True)
 class DetectionPipeline:
-    """A detector's graph, as a function `run` of arrays, with the settings for all that is around it."""
+    """A detector's graph, with the settings for all that is around it.
 
-    run: Callable[[Any], dict[str, np.ndarray]]
+    `run` takes a score floor and a batch. It may pass over what scores less.
+    """
+
+    run: Callable[[np.ndarray, Any], dict[str, np.ndarray]]
     class_names: tuple[str, ...]
     resize: Resize
     tiling: Tiling | None
@@ -187,6 +193,10 @@ class DetectionPipeline:
     stretch_deep: bool = True
     #: One shape for all whole images, which spares compilations and costs time on each image.
     canvas: Size | None = None
+    #: For a graph that gives masks, how they lie on their boxes; see `Cutout.predicted`.
+    mask_convention: str | None = None
+    #: For a graph that gives keypoints, what they are.
+    skeleton: Skeleton | None = None
 
     def stream(self, images: Any, min_score: float, yield_errors: bool = False) -> Iterator[Any]:
         if not 0 <= min_score <= 1:
@@ -217,16 +227,21 @@ class DetectionPipeline:
         return GraphInput.of(source, self.resize, propose, self.stretch_deep)
 
     def _found(self, examples: Iterable[Any], floor: float, canvas_of: Any) -> Iterator[Any]:
-        for example, answer in run_in_batches(self.run, examples, canvas_of, self.batch_size):
-            if answer is None:
-                yield example
-                continue
-            boxes, labels, scores, _ = (answer.pop(key) for key in ANSWERS)
-            size = example.resizing.size
-            found = Detections(
-                boxes, labels, scores, self.class_names, size, answer, example.picture
-            )
-            yield found.keeping((labels >= 0) & (scores >= floor)).moved(example.to_original)
+        run = functools.partial(self.run, np.array(floor, "float32"))
+        for example, answer in run_in_batches(run, examples, canvas_of, self.batch_size):
+            yield example if answer is None else self._detections(example, answer, floor)
+
+    def _detections(self, example: GraphInput, answer: dict[str, Any], floor: float) -> Detections:
+        boxes, labels, scores, _ = (answer.pop(key) for key in ANSWERS)
+        keypoints = answer.pop("keypoints") if self.skeleton else None
+        seen = (self.class_names, example.resizing.size, answer, example.picture)
+        found = Detections(boxes, labels, scores, *seen, None, keypoints, self.skeleton)
+        found = found[(labels >= 0) & (scores >= floor)].moved(example.to_original)
+        if not self.mask_convention:
+            return found
+        pairs = zip(found.extras.pop("masks"), found.boxes, strict=True)
+        cutouts = (Cutout.predicted(*pair, self.mask_convention) for pair in pairs)
+        return replace(found, cutouts=as_column(cutouts))
 
     def _in_tiles(self, image: Image.Image, tiling: Tiling, floor: float) -> Detections:
         size, parts = (image.height, image.width), []

@@ -15,6 +15,7 @@ from .engines import Onnx, SavedModel, engine_for
 from .errors import InputError, listing
 from .fingerprints import TrainedOn
 from .images.resizing import ProcessorResize, Resize
+from .keypoints import Skeleton
 from .selective_search import SelectiveSearch
 from .text.added_tokens import AddedTokensTokenizer
 from .text.marian_tokenizer import MarianTokenizer
@@ -25,7 +26,7 @@ from .translate import Translating, TranslationPipeline
 FORMAT_VERSION = 1
 #: The classes whose settings a `.keras` file or an export may hold.
 SAVED_KINDS = (
-    *(Resize, ProcessorResize, Tiling, SelectiveSearch, TrainedOn),
+    *(Resize, ProcessorResize, Tiling, SelectiveSearch, Skeleton, TrainedOn),
     *(Tokenizer, AddedTokensTokenizer, MarianTokenizer),
 )
 
@@ -83,7 +84,7 @@ class ExportedDetector(Detecting):
         if self.tiling and self.proposer:
             raise InputError("A model that takes proposals cannot work in tiles.")
         return DetectionPipeline(
-            lambda x: self.graph(**x) if self.proposer else self.graph(images=x),
+            lambda _, x: self.graph(**x) if self.proposer else self.graph(images=x),
             tuple(self.class_names),
             resize=self.resize,
             stretch_deep=self.stretch_deep,

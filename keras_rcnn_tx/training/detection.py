@@ -18,6 +18,7 @@ from keras_rcnn_tx.models.parts import seeded
 from keras_rcnn_tx.runtime.errors import InputError, listing
 from keras_rcnn_tx.training import recipes
 from keras_rcnn_tx.training.budget import Budget
+from keras_rcnn_tx.training.recipes.details import check_details, with_details
 from keras_rcnn_tx.training.run import Run
 from keras_rcnn_tx.training.saving import check_writable
 
@@ -31,12 +32,13 @@ def load_training_splits(
     split: str | None = None,
     images: str | os.PathLike[str] | None = None,
     exif: str = "upright",
+    mask_values: str | None = None,
 ) -> tuple[DetectionData, DetectionData | None]:
     """Return a data set's images to train on, and its validation images, if it has any.
 
     Without `split`, training takes the train split, or else all that is neither val nor test.
     """
-    data = read_detection(path, split, images, exif)
+    data = read_detection(path, split, images, exif, mask_values)
     if not split:
         untested = [sample for sample in data if "test" not in sample.splits]
         chosen = [s for s in untested if "train" in s.splits] or [
@@ -50,7 +52,7 @@ def load_training_splits(
         data, validation = data.subset(chosen), data
     else:
         try:
-            validation = read_detection(path, "val", images, exif)
+            validation = read_detection(path, "val", images, exif, mask_values)
         except NoSuchSplit:
             return data, None
     seen = {sample.image for sample in data}
@@ -82,6 +84,8 @@ def train_detector(
     augmentation: Augmentation | None = None,
     precision: str | None = None,
     seed: int = 0,
+    masks: bool = False,
+    keypoints: bool = False,
 ) -> Detector:
     """Train a new model of one of the families, or go on training `model`, and save it.
 
@@ -89,7 +93,7 @@ def train_detector(
     Every setting that is left open is chosen from the data and the device, and printed. Without
     `validation`, a tenth of the images is held out, unless a new model has fewer than 500.
     `alternating` trains a Faster R-CNN in the paper's four steps. One update sums the gradients of
-    `accumulate` batches.
+    `accumulate` batches. With `masks` or `keypoints`, a Faster R-CNN learns those of `data` too.
     """
     path = None if out is None else check_writable(out)
     start = model if isinstance(model, Detector) else None
@@ -100,12 +104,14 @@ def train_detector(
     recipe = recipes.for_detector(model, preset)(budget or Budget(), *architecture, *learning)
     if not data.has_objects:
         raise InputError("The training images have no labelled objects.")
+    check_details(recipe, data, masks, keypoints, start)
     data, validation, shown = _split(data, validation, recipe.budget, seed, start)
     came_with = {"image_size": start.image_size, "tiling": start.tiling} if start else {}
     chosen = {"image_size": image_size, "tiling": tiling}
 
     with seeded(seed):
         model = recipe.adapted(start, data) if start else recipe.new_model(data)
+        model = with_details(model, data, masks, keypoints, seed)
     assert isinstance(model, Detector)
     model.set_precision(precision or devices.fastest_precision())
     recipe.settle(model, data, is_new=start is None)

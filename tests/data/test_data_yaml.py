@@ -149,7 +149,7 @@ def rows(tmp_path, text, keys=""):
 def test_a_pose_row_gives_its_box(keys, points, tmp_path):
     data = rows(tmp_path, f"{ROW.strip()} {points}", keys)
     np.testing.assert_allclose(data[0].boxes, [BOX], atol=1e-4)
-    assert "keypoints are left out" in data.problems[0]
+    np.testing.assert_allclose(data[0].keypoints[0, 0, 0], 80 * float(points.split()[0]), atol=1e-4)
 
 
 def test_rows_that_may_be_poses_or_polygons_need_the_yaml(tmp_path):

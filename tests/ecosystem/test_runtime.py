@@ -9,8 +9,9 @@ import pytest
 import keras_rcnn_tx as krt
 from keras_rcnn_tx.cli import main
 from keras_rcnn_tx.export import onnx_file
-from tests.frameworks import close
+from tests.frameworks import close, randomize
 from tests.label_files import write_scenes
+from tests.small_models import small_mask_rcnn
 from tests.test_startup import command, frameworks, python
 
 pytestmark = pytest.mark.ecosystem
@@ -152,3 +153,19 @@ def test_an_export_that_gives_other_answers_is_not_kept(detector, tmp_path, monk
     with pytest.raises(krt.InputError, match="does not give the model's answers"):
         detector.export(tmp_path / "m.onnx")
     assert not list(tmp_path.iterdir())
+
+
+def test_an_onnx_file_gives_its_models_masks_and_keypoints(detector_file, scenes, tmp_path):
+    trained, model = krt.pretrained.load(detector_file), small_mask_rcnn()
+    randomize(model.mask_head, scale=0.1)
+    heads = {name: getattr(model, name) for name in ("mask_head", "keypoint_head", "keypoints")}
+    (model := trained.sharing_layers(**heads)).export(tmp_path / "m.onnx")
+    exported = krt.runtime.load(tmp_path / "m.onnx")
+    for theirs, ours in zip(
+        exported.detect(scenes[:4], 0.3), model.detect(scenes[:4], 0.3), strict=True
+    ):
+        assert (theirs.masks != ours.masks).sum() < 0.01 * ours.masks.sum()
+        close(theirs.keypoints, ours.keypoints, 0.2)
+        handed = theirs.to_supervision()
+        assert handed.area.tolist() == theirs.areas.tolist()
+        close(theirs.to_supervision_keypoints().xy, theirs.keypoints[..., :2])

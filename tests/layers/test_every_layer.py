@@ -10,6 +10,7 @@ from tests.frameworks import array, close, normal, random_boxes, reloaded
 MAP, COARSE, TOKENS = normal(2, 6, 9, 4), normal(2, 3, 5, 8), normal(2, 5, 8)
 BOXES = random_boxes(np.random.default_rng(0), (2, 5))
 SIZES, LABELS = np.array([[80, 120]] * 2, "int32"), np.array([[0, 1, 2, -1, -1]] * 2, "int32")
+REGIONS = [[MAP], 50 * abs(normal(2, 96, 144, 3)), BOXES, abs(LABELS)]
 
 
 def parts():
@@ -27,6 +28,15 @@ CASES = {
     "RoIPooling": (lambda: layers.RoIPooling(2, 1 / 16), [MAP, BOXES]),
     "BoxHead": (lambda: layers.BoxHead(3, [8], [4]), [normal(2, 5, 2, 2, 3)]),
     "EdgeHead": (lambda: layers.EdgeHead(3, [8], 4, margin=1), [normal(2, 5, 4, 4, 3)]),
+    "MaskHead": (
+        lambda: layers.MaskHead(layers.RoIAlign(2, 1 / 16), 3, channels=4, depth=1),
+        REGIONS,
+    ),
+    "FineMaskHead": (lambda: layers.FineMaskHead(layers.RoIAlign(2, 1 / 16), 6, 2, 4, 1), REGIONS),
+    "KeypointHead": (
+        lambda: layers.KeypointHead(layers.RoIAlign(2, 1 / 16), 3, channels=4, depth=1),
+        REGIONS,
+    ),
     "VisionTransformer": (lambda: layers.VisionTransformer(2, 3, 8, 1, 2), [normal(2, 6, 6, 3)]),
     "SVMHead": (lambda: layers.SVMHead(3, [8], True), [normal(2, 5, 2, 2, 3)]),
     "SpatialPyramidPooling": (lambda: layers.SpatialPyramidPooling((2, 1), 1 / 16), [MAP, BOXES]),

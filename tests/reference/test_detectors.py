@@ -5,13 +5,14 @@ import pytest
 import torch
 import transformers
 from matplotlib import cbook
-from torchvision.models import detection, resnet50
+from torchvision.models import detection, get_model_weights, resnet50
 from torchvision.ops import FrozenBatchNorm2d
 
 import keras_rcnn_tx as krt
 from keras_rcnn_tx.cli.arguments import parser
 from keras_rcnn_tx.cli.models import open_model
 from keras_rcnn_tx.data.synthetic import draw_scenes
+from keras_rcnn_tx.weights import torchvision_files
 from tests.frameworks import array, close
 
 pytestmark = pytest.mark.reference
@@ -27,13 +28,13 @@ def as_tensor(image):
     return torch.tensor(np.asarray(image) / 255, dtype=torch.float32).permute(2, 0, 1)
 
 
-def briefly_trained(build):
+def briefly_trained(build, **options):
     """Return a torchvision model whose scores are spread out, not all nearly tied."""
     torch.manual_seed(0)
     small = {"min_size": 96, "max_size": 128, "box_batch_size_per_image": 16}
     model, scenes = (
-        build(weights=None, weights_backbone=None, num_classes=4, **small),
-        draw_scenes(2),
+        build(weights=None, weights_backbone=None, num_classes=4, **small, **options),
+        draw_scenes(2, details=True),
     )
     for name, module in model.named_modules():
         if isinstance(module, torch.nn.BatchNorm2d):
@@ -42,6 +43,7 @@ def briefly_trained(build):
     optimizer = torch.optim.SGD(model.parameters(), 2e-3)
     targets = [
         {"boxes": torch.tensor(s.boxes), "labels": torch.tensor(s.labels).long() + 1}
+        | {"masks": torch.tensor(s.masks), "keypoints": torch.tensor(s.keypoints)}
         for s in scenes
     ]
     for _ in range(3):
@@ -75,6 +77,38 @@ def test_an_imported_faster_rcnn_gives_torchvisions_detections(build, photo, tmp
         assert [int(found.names[i]) for i in order] == expected["labels"].tolist()
         close(found.boxes[order], expected["boxes"], 0.1)
         close(found.scores[order], expected["scores"], 1e-3)
+
+
+@pytest.mark.parametrize(
+    "kind", ["maskrcnn_resnet50_fpn", "maskrcnn_resnet50_fpn_v2", "keypointrcnn_resnet50_fpn"]
+)
+def test_imported_heads_give_torchvisions_masks_and_keypoints(kind, photo, tmp_path):
+    options = {"num_keypoints": 3} if "keypoint" in kind else {}
+    theirs = briefly_trained(getattr(detection, kind), **options)
+    torch.save(theirs.state_dict(), tmp_path / "model.pth")
+    ours = krt.pretrained.load(tmp_path / "model.pth", image_size=(192, 290))
+    theirs.transform.min_size, theirs.transform.max_size = (192,), 290
+    theirs.rpn._post_nms_top_n["testing"] = ours.rpn.proposals = 30  # for the test's speed
+    theirs.roi_heads.detections_per_img = ours.max_detections = 7
+    [found] = ours.detect([photo])
+    with torch.no_grad():
+        [expected] = theirs([as_tensor(photo)])
+    found = found[abs(found.boxes - expected["boxes"].numpy()[:, None]).max(-1).argmin(1)]
+    assert len(found) == 7
+    if options:
+        close(found.keypoints[..., :2], expected["keypoints"][..., :2], 0.5)
+        return
+    masks = expected["masks"][:, 0].numpy() > 0.5
+    assert masks.any(axis=(1, 2)).sum() > 3
+    assert ((found.masks & masks).sum((1, 2)) >= 0.99 * (found.masks | masks).sum((1, 2))).all()
+
+
+def test_the_named_files_are_torchvisions():
+    for name, checksum in torchvision_files.CHECKSUMS.items():
+        address = f"{torchvision_files.ADDRESS}{name}_coco-{checksum}.pth"
+        assert get_model_weights(name).COCO_V1.url == address
+    names = detection.KeypointRCNN_ResNet50_FPN_Weights.COCO_V1.meta["keypoint_names"]
+    assert list(krt.pretrained.torchvision_heads.PERSON.names) == names
 
 
 def test_a_model_tuned_from_v1s_coco_weights_keeps_their_epsilon(tmp_path, capsys):

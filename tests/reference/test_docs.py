@@ -12,7 +12,7 @@ import pytest
 from keras_rcnn_tx.cli import main
 from keras_rcnn_tx.cli.arguments import parser
 from keras_rcnn_tx.data.synthetic import draw_scenes
-from tests.label_files import write, write_scenes
+from tests.label_files import write, write_outlines, write_scenes
 
 pytestmark = pytest.mark.reference
 ROOT = Path(__file__).parents[2]
@@ -35,6 +35,7 @@ def files(tmp_path, monkeypatch, sentences, detector_file, translator_file):
     monkeypatch.chdir(tmp_path)
     scenes = draw_scenes(4)
     write_scenes(tmp_path / "photos", scenes)
+    write_outlines(tmp_path / "outlines", draw_scenes(4, details=True))
     write(
         tmp_path,
         {

@@ -33,13 +33,13 @@ def compare(name, folder, backends, rounds):
 
 
 def main():
-    names = ["photos", *accuracy.TRANSLATION, *jobs.JOBS, "interfaces"]
+    names = ["photos", *accuracy.DETAILS, *accuracy.TRANSLATION, *jobs.JOBS, "interfaces"]
     every = [*names, *accuracy.DETECTION]  # "photos" runs all of these.
     backends = [name for name in krt.startup.BACKENDS if find_spec(name)]
     parser = argparse.ArgumentParser("python -m tools.benchmark", description=__doc__)
     parser.add_argument("jobs", nargs="*", metavar="JOB", help=f"of {', '.join(every)}")
     parser.add_argument("--backends", nargs="+", choices=backends, default=backends)
-    parser.add_argument("--minutes", type=float, default=2.5, help="of our training")
+    parser.add_argument("--minutes", type=float, help="of our training; default: each job's target")
     parser.add_argument("--peer-minutes", type=float, default=10, help="of a peer's training")
     parser.add_argument("--rounds", type=int, help="default: more for short jobs")
     parser.add_argument("--keep", type=Path, help="keeps trained models and the peers' results")

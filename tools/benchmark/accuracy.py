@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from dataclasses import replace
 from importlib.metadata import version
 from importlib.util import find_spec
 from unittest import mock
@@ -14,10 +15,14 @@ import numpy as np
 
 import keras_rcnn_tx as krt
 from keras_rcnn_tx.cli.output import print_table
-from tools.benchmark.data_sets import DETECTION, corpus_files, images, labels_of
+from keras_rcnn_tx.runtime.masks import as_column
+from tools.benchmark.data_sets import DETAILS, DETECTION, corpus_files, data_folder, images
 from tools.benchmark.turns import kept, process
 
 TRANSLATION = ("en-de", "de-en")
+ADVICE = DETECTION | DETAILS
+#: The score that judges a job, by what it learns beside boxes.
+MEASURES = {"": "ap", "masks": "mask_ap", "keypoints": "keypoint_ap"}
 
 
 def print_setup(*peers):
@@ -38,10 +43,17 @@ def empty_compile_cache():
         yield
 
 
-def average_precision(found, data):
-    names = tuple(data.class_names)
-    found = [krt.data.Detections(*f, names, s.size) for f, s in zip(found, data, strict=True)]
-    return krt.evaluation.score_detections(found, data)["ap"]
+def average_precision(found, data, detail=""):
+    """Score (boxes, labels, scores) for each image, which have the `detail` as a fourth."""
+
+    def detections(columns, sample):
+        plain = krt.data.Detections(*columns[:3], tuple(data.class_names), sample.size)
+        if detail == "masks":
+            return replace(plain, cutouts=as_column(map(krt.data.Cutout.of, columns[3])))
+        return replace(plain, keypoints=columns[3], skeleton=data.skeleton) if detail else plain
+
+    found = list(map(detections, found, data, strict=True))
+    return krt.evaluation.score_detections(found, data)[MEASURES[detail]]
 
 
 def peer_run(path, *job):
@@ -55,21 +67,23 @@ def peer_run(path, *job):
 
 
 def peer_ap(name, folder, minutes, side):
-    train, test = images(name, "train", folder).readable(), images(name, "test", folder)
+    train, test = images(name, "train").readable(), images(name, "test")
+    detail = name.partition("-")[2]
+    columns = list(filter(None, ("boxes", "labels", detail)))
     steps, found = peer_run(
         folder / f"{name}-peer-{minutes:g}-{side}.pickle",
         "tuned_torchvision.train_and_detect",
-        [(s.image, s.boxes, s.labels) for s in train],
-        *(len(train.class_names), DETECTION[name].flips, side, minutes),
+        [(s.image, {column: getattr(s, column) for column in columns}) for s in train],
+        *(len(train.class_names), ADVICE[name].flips, side, minutes),
         *(folder / f"{name}.pth", [s.image for s in test]),
     )
-    return average_precision(found, test), f"{steps} steps at {side} px"
+    return average_precision(found, test, detail), f"{steps} steps at {side} px"
 
 
 def peer_score(name, folder, minutes):
     """Return the tuned peer's test score, and how it was trained."""
-    if name in DETECTION:
-        return max(peer_ap(name, folder, minutes, side) for side in DETECTION[name].sides)
+    if name in ADVICE:
+        return max(peer_ap(name, folder, minutes, side) for side in ADVICE[name].sides)
     splits = ("train", "test_2016_flickr")
     train, test = (krt.data.load_parallel(*corpus_files(name, split)) for split in splits)
     steps, found = peer_run(
@@ -83,9 +97,11 @@ def peer_score(name, folder, minutes):
 def our_score(name, folder, minutes, backend):
     """Return our test score, and the seconds of the whole command, from an empty compile cache."""
     out = folder / f"{name}-{backend}.keras"
-    if name in DETECTION:
-        arguments = ["train-detector", labels_of(name, folder), "--split", "train"]
-        job = ("ours.test_ap", out, arguments[1])
+    if name in ADVICE:
+        data, _, detail = name.partition("-")
+        arguments = ["train-detector", data_folder() / data, "--split", "train"]
+        arguments += [f"--{detail}"] if detail else []
+        job = ("ours.test_ap", out, arguments[1], MEASURES[detail])
     else:
         arguments = ["train-translator", *corpus_files(name, "train")]
         job = ("ours.test_bleu", out, corpus_files(name, "test_2016_flickr"))
@@ -98,7 +114,8 @@ def our_score(name, folder, minutes, backend):
 
 def compare(name, folder, backends, minutes, peer_minutes):
     """Print each side's score. Return them, the peer's first."""
-    measure, digits = ("AP", 3) if name in DETECTION else ("greedy BLEU", 1)
+    minutes = minutes or (2.5 if name in DETECTION else 5 if name in DETAILS else 3)
+    measure, digits = ("AP", 3) if name in ADVICE else ("greedy BLEU", 1)
     score, how = peer_score(name, folder, peer_minutes)
     scores = [score]
     print(f"{name}, {measure}\n  peer: {score:.{digits}f} in {60 * peer_minutes:g} s, {how}")

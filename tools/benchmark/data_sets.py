@@ -1,12 +1,8 @@
 """The data sets of the benchmark, and what the tuned peer is told about each."""
 
-import csv
 import os
 from pathlib import Path
 from typing import NamedTuple
-
-import numpy as np
-from PIL import Image
 
 from keras_rcnn_tx.data import load_detection
 
@@ -25,6 +21,12 @@ DETECTION = {
     "penn_fudan": Advice(True, (240, 320)),
     "glue_tubes": Advice(True, (240, 320)),
 }
+#: Each is a data set, and what is learned beside its boxes.
+DETAILS = {
+    "penn_fudan-masks": Advice(True, (240, 320)),
+    "nuclei-masks": Advice(True, (384, 520)),
+    "glue_tubes-keypoints": Advice(False, (240, 320)),
+}
 
 
 def data_folder():
@@ -33,30 +35,8 @@ def data_folder():
     return Path(os.environ["KERAS_RCNN_TX_DATA"]).resolve()
 
 
-def labels_of(name, scratch):
-    """Return the path that `load_detection` reads. `penn_fudan` has masks, so its boxes are listed."""
-    root = data_folder() / name
-    if name != "penn_fudan":
-        return root
-    path = scratch / name / "boxes.csv"
-    path.parent.mkdir(exist_ok=True)
-    if not (link := path.with_name("images")).exists():
-        link.symlink_to(root / "images")
-    with path.open("w", newline="") as file:
-        table = csv.writer(file)
-        table.writerow(["filename", "split", "class", "xmin", "ymin", "xmax", "ymax"])
-        for split in ("train", "val", "test"):
-            for stem in (Path(line).stem for line in (root / f"{split}.txt").read_text().split()):
-                ids = np.asarray(Image.open(root / f"masks/{stem}_mask.png"))
-                for number in np.unique(ids[ids > 0]):
-                    y, x = np.nonzero(ids == number)
-                    box = x.min(), y.min(), x.max() + 1, y.max() + 1
-                    table.writerow([f"images/{stem}.jpg", split, "person", *box])
-    return path.parent
-
-
-def images(name, split, scratch=None):
-    return load_detection(labels_of(name, scratch), split)
+def images(name, split):
+    return load_detection(data_folder() / name.partition("-")[0], split)
 
 
 def corpus_files(direction, split):

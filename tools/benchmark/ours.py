@@ -83,9 +83,9 @@ def translator_decode(path, _, source, target):
     return lambda: [r[r > 0].tolist() for r in model.generate(source, max_length=target.shape[1])]
 
 
-def test_ap(path, folder):
+def test_ap(path, folder, measure):
     test = krt.data.load_detection(folder, "test")
-    return krt.evaluation.evaluate_detector(krt.pretrained.load(path), test)["ap"]
+    return krt.evaluation.evaluate_detector(krt.pretrained.load(path), test)[measure]
 
 
 def test_bleu(path, files):

@@ -17,12 +17,15 @@ from keras_rcnn_tx.console import say
 from keras_rcnn_tx.data.batches import Batches
 from keras_rcnn_tx.data.detection.augmentation import LEAST_VISIBLE, Augmentation
 from keras_rcnn_tx.data.detection.dataset import DetectionData
+from keras_rcnn_tx.data.detection.details import Details
+from keras_rcnn_tx.data.detection.mirroring import UNPAIRED
 from keras_rcnn_tx.runtime.arrays import Size, pad_images, pad_rows
 from keras_rcnn_tx.runtime.boxes import clipped
 from keras_rcnn_tx.runtime.errors import InputError
 from keras_rcnn_tx.runtime.images.reading import read_image
 from keras_rcnn_tx.runtime.images.resizing import Resize, round_up
 from keras_rcnn_tx.runtime.instances import Sample
+from keras_rcnn_tx.runtime.keypoints import Skeleton
 from keras_rcnn_tx.runtime.transform import Transform
 
 CACHE_BYTES = 2 << 30
@@ -38,7 +41,8 @@ class DetectionBatches(Batches):
     With an `augmentation`, batches are shuffled and all full, images of rare classes come more
     often, and all images share one canvas, or upright and wide ones have one each, so that a run
     compiles at most two shapes.
-    With a number of `proposals`, the inputs are `{"images", "proposals"}`.
+    With a number of `proposals`, the inputs are `{"images", "proposals"}`. `details` adds the targets
+    for masks and keypoints.
     """
 
     def __init__(
@@ -50,8 +54,11 @@ class DetectionBatches(Batches):
         seed: int | None = None,
         proposals: int | None = None,
         stretch_deep: bool = True,
+        details: Details | None = None,
     ) -> None:
-        self.data = data
+        self.details = details or Details()
+        self.data = data = self.details.of_data(data)
+        augmentation = augmentation and _safe(augmentation, self.details, data.skeleton)
         self.resize = resize
         self.augmentation = augmentation
         self.proposals = proposals
@@ -78,7 +85,9 @@ class DetectionBatches(Batches):
             examples = list(pool.map(functools.partial(self._example, canvas), indices, seeds))
         inputs = self._inputs(examples, canvas)
         columns = [
-            {"boxes": x.boxes, "labels": x.labels, "ignore": x.ignore, **(x.extras or {})}
+            {"boxes": x.boxes, "labels": x.labels, "ignore": x.ignore}
+            | (x.extras or {})
+            | self.details.of_sample(x)
             for x in examples
         ]
         return inputs, {
@@ -148,6 +157,8 @@ class DetectionBatches(Batches):
             return replace(self.data[index].keeping(slice(0)), image=np.zeros((*canvas, 3)))
         shown = size if self.augmentation is None else (image.height, image.width)
         sample = sample.moved(Transform.resizing(sample.size, shown))
+        if self.augmentation and self.details:
+            return seen_through(sample, *self.augmentation.draw(image, size, canvas, rng))
         boxes = sample.boxes
         if self.proposals and sample.proposals is not None:
             boxes = np.vstack([boxes, sample.proposals])
@@ -165,6 +176,26 @@ class DetectionBatches(Batches):
         if self.augmentation is None:
             return read_image(sample.image, self.stretch_deep), sample, size
         return self._cache.image(sample, 2 * size[0] / sample.size[0]), sample, size
+
+
+def _safe(augmentation: Augmentation, details: Details, skeleton: Skeleton | None) -> Augmentation:
+    """Return an augmentation that masks and keypoints can follow."""
+    if details and type(augmentation).__call__ is not Augmentation.__call__:
+        raise InputError(
+            "Masks and keypoints must follow the pixels, so an augmentation of your own must be an "
+            "Augmentation that overrides `draw`, and not `__call__`."
+        )
+    is_unpaired = details.skeleton and not (skeleton and skeleton.twins)
+    if not (is_unpaired and (augmentation.flip_horizontal or augmentation.flip_vertical)):
+        return augmentation
+    say(f"note: mirroring is off, since {UNPAIRED}.")
+    return replace(augmentation, flip_horizontal=False, flip_vertical=False)
+
+
+def seen_through(sample: Sample, image: Any, way: Transform) -> Sample:
+    """Return `sample` on the `image` that `way` leads to."""
+    sample = sample.moved(way)
+    return as_shown(sample, image, *clipped(sample.boxes, way.size))
 
 
 def as_shown(sample: Sample, image: Any, boxes: np.ndarray, visible: np.ndarray) -> Sample:

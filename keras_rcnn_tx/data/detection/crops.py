@@ -9,6 +9,7 @@ from PIL import Image
 from keras_rcnn_tx.data.detection.augmentation import Augmentation
 from keras_rcnn_tx.data.detection.batches import CACHE_BYTES, DetectionBatches
 from keras_rcnn_tx.data.detection.dataset import DetectionData
+from keras_rcnn_tx.data.detection.details import Details
 from keras_rcnn_tx.data.detection.sizing import most_in_a_window
 from keras_rcnn_tx.runtime.arrays import Size
 from keras_rcnn_tx.runtime.boxes import clipped, shared_areas
@@ -35,13 +36,14 @@ class CropBatches(DetectionBatches):
         augmentation: Augmentation | None = None,
         seed: int | None = None,
         stretch_deep: bool = True,
+        details: Details | None = None,
     ) -> None:
         self.tiling = tiling
         self.side = side
         counts = np.array(list(data.class_counts().values()))
         self._class_weights = np.maximum(counts, 1) ** -0.5
         super().__init__(
-            data, Resize(side, side), batch_size, augmentation, seed, None, stretch_deep
+            data, Resize(side, side), batch_size, augmentation, seed, None, stretch_deep, details
         )
         self.max_boxes = max(most_in_a_window(data, side / tiling.scale), 1)
 

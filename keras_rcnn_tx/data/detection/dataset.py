@@ -10,12 +10,14 @@ from typing import Any, overload
 
 import numpy as np
 
-from keras_rcnn_tx.runtime.conventions import checked_proposals
+from keras_rcnn_tx.runtime.conventions import check_keypoints, checked_proposals
 from keras_rcnn_tx.runtime.errors import InputError, listing
 from keras_rcnn_tx.runtime.fingerprints import of_images
 from keras_rcnn_tx.runtime.images.reading import read_image
 from keras_rcnn_tx.runtime.instances import Sample
+from keras_rcnn_tx.runtime.keypoints import Skeleton
 from keras_rcnn_tx.runtime.machine import cores
+from keras_rcnn_tx.runtime.masks import Cutout, as_column
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +62,15 @@ class DetectionData:
     def has_objects(self) -> bool:
         return any((~sample.ignore).any() for sample in self)
 
+    @property
+    def has_masks(self) -> bool:
+        return any(sample.cutouts is not None and any(sample.cutouts) for sample in self)
+
+    @property
+    def skeleton(self) -> Skeleton | None:
+        """The names of the keypoints and their links, if the objects have any."""
+        return next((sample.skeleton for sample in self if sample.skeleton), None)
+
     def object_sides(self, scales: Any = 1) -> tuple[np.ndarray, np.ndarray]:
         """Return the (width, height) [N, 2] and the labels [N] of all objects, with a scale an image."""
         counts = [len(sample.labels) for sample in self]
@@ -79,6 +90,10 @@ class DetectionData:
                 yield np.asarray(sample.image)
             yield from (sample.boxes, sample.labels, sample.ignore, sample.proposals)
             yield from (sample.extras or {}).values()
+            if sample.keypoints is not None:
+                yield sample.keypoints
+            if sample.cutouts is not None:
+                yield from (cutout and cutout.window for cutout in sample.cutouts)
 
     def fingerprints(self) -> np.ndarray:
         return of_images(sample.image for sample in self)
@@ -105,6 +120,46 @@ class DetectionData:
             replace(sample, extras={**(sample.extras or {}), name: column})
             for sample, column in zip(self, columns, strict=True)
         )
+
+    def with_masks(self, masks: Sequence[Any]) -> DetectionData:
+        """Return the same data with masks [M, H, W] for each image's M boxes."""
+        samples = []
+        for number, (sample, own) in enumerate(self._beside(masks, "masks")):
+            if [np.shape(mask) for mask in own] != [tuple(sample.size)] * len(sample.labels):
+                raise InputError(
+                    f"Image {number} needs {len(sample.labels)} masks of {sample.size}."
+                )
+            samples.append(replace(sample, cutouts=as_column(map(Cutout.of, own))))
+        return self.subset(samples)
+
+    def with_keypoints(
+        self, skeleton: Skeleton | Sequence[str], points: Sequence[Any]
+    ) -> DetectionData:
+        """Return the same data with `points` [M, K, 3] for each image: x, y and visibility."""
+        skeleton = skeleton if isinstance(skeleton, Skeleton) else Skeleton(skeleton)
+        samples = []
+        for sample, own in self._beside(points, "keypoints"):
+            own = np.asarray(own if len(own) else np.zeros((0, len(skeleton.names), 3)), "float32")
+            check_keypoints({"labels": sample.labels, "keypoints": own}, len(skeleton.names))
+            samples.append(replace(sample, keypoints=own, skeleton=skeleton))
+        return self.subset(samples)
+
+    def with_skeleton(self, skeleton: Skeleton) -> DetectionData:
+        """Return the same data with the keypoints of `skeleton`, matched by name."""
+        own = self.skeleton
+        unknown = [name for name in skeleton.names if not own or name not in own.names]
+        if unknown and (own or self.has_objects):
+            known = f"the keypoints {listing(own.names, 30)}" if own else "no keypoints"
+            raise InputError(f"The model finds {listing(unknown)}, but the data has {known}.")
+        order = own.numbers_of(skeleton.names) if own else []
+        if own and own.twins and not skeleton.twins and {own.twins[k] for k in order} == set(order):
+            skeleton = replace(skeleton, twins=[order.index(own.twins[k]) for k in order])
+        nothing = (len(skeleton.names), 3)
+        points = [
+            np.zeros((len(s.labels), *nothing)) if s.keypoints is None else s.keypoints[:, order]
+            for s in self
+        ]
+        return self.with_keypoints(skeleton, points)
 
     def _beside(self, values: Sequence[Any], name: str) -> Iterator[tuple[Sample, Any]]:
         if len(values) != len(self):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from keras_rcnn_tx.data.detection import yaml_layout
 from keras_rcnn_tx.data.detection.folders import is_image, walk
-from keras_rcnn_tx.data.detection.formats import box_list, coco, data_yaml, voc, yolo
+from keras_rcnn_tx.data.detection.formats import box_list, coco, data_yaml, id_images, voc, yolo
 from keras_rcnn_tx.data.detection.formats.record import Annotations, Record
 from keras_rcnn_tx.data.detection.image_index import ImageIndex
 from keras_rcnn_tx.data.detection.own_pictures import is_own_picture
@@ -100,7 +100,11 @@ class Layout:
                 self.image_root, files = parent, list(walk(parent))
         if drawn := [file.name for file in files if is_own_picture(file)]:
             self.problems.append(f"Left out, as pictures that this package drew: {listing(drawn)}.")
-        first, last = [self.image_root] if images else [], [self.root, self.image_root]
+        self._image_files = files
+        self._index(files)
+
+    def _index(self, files: list[Path]) -> None:
+        first, last = [self.image_root] if self._images_given else [], [self.root, self.image_root]
         self.index = ImageIndex(files, first, last, lambda f: splits_named_in(self._parts(f)))
 
     def _holds(self, path: Path) -> bool:
@@ -121,8 +125,17 @@ class Layout:
     def is_ruled(self, file: Path) -> bool:
         return bool(self._ruled) and _is_within(file.parent, self._ruled)
 
-    def annotations(self) -> list[Annotations]:
-        """Read the annotation file that was named, or every one in the folder."""
+    def annotations(self, mask_values: str | None = None) -> list[Annotations]:
+        """Read the annotation file that was named, or every one in the folder, or else its masks."""
+        found = self._label_files()
+        if any(annotations.records for annotations in found) or not self.is_whole_folder:
+            return found
+        pairs = id_images.find(self.files, self.index.paths, self.root)
+        masks = {pair.mask for pair in pairs}
+        self._index([file for file in self._image_files if file not in masks])
+        return [*found, id_images.read(pairs, mask_values)]
+
+    def _label_files(self) -> list[Annotations]:
         by_suffix = collections.defaultdict(list)
         for file in self.files if self.is_whole_folder else [self.path]:
             by_suffix[file.suffix.lower()].append(file)
@@ -157,6 +170,7 @@ class Layout:
 
     def _yolo_labels(self, files: list[Path]) -> Annotations:
         texts = [f for f in files if not yolo.is_name_list(f) and not self._is_list(f)]
+        texts = [f for f in texts if not (f.parent.name == "Annotation" and _is_pascal_text(f))]
         lists = self._places()
         folders = {f.parent for f in texts if self.index.has_stem(f.stem)} - {self.root}
         records = [
@@ -218,7 +232,9 @@ class Layout:
     def match(self, records: Sequence[Record], problems: list[str]) -> list[Match]:
         """Return the image of each record, or why it has none."""
         index = self.index
-        return match_labels(records, index, lambda f: index.splits_of(_named_place(f)), problems)
+        return match_labels(
+            records, index, lambda f: index.splits_of(self._named_place(f)), problems
+        )
 
     def listed_splits(self, wanted: str | None, problems: list[str]) -> dict[Path, set[str]]:
         """Return the splits of the images that lists such as `train.txt` name."""
@@ -235,7 +251,7 @@ class Layout:
 
     def folder_splits(self, source: Path, image: Path | None, wanted: str | None) -> set[str]:
         """Return the splits that the names of an annotation's and an image's folders state."""
-        places = [self._parts(_named_place(source))]
+        places = [self._parts(self._named_place(source))]
         places += [self._parts(image.parent)] if image else []
         named = next(filter(None, map(splits_named_in, places)), set())
         if wanted and any(
@@ -252,6 +268,12 @@ class Layout:
         own = (base.name,) if base.name.lower() in SPELLINGS else ()
         return (*own, *path.relative_to(base).parts)
 
+    def _named_place(self, source: Path) -> Path:
+        """Return the path that may name an annotation's split: its own, if it labels many images."""
+        may_hold_many = source.suffix.lower() in (".json", ".csv", ".tsv")
+        holds_many = may_hold_many and not self.index.has_stem(source.stem)
+        return source.with_suffix("") if holds_many else source.parent
+
     def _is_list(self, file: Path, wanted: str | None = None) -> bool:
         if file.suffix.lower() != ".txt" or self.index.has_stem(file.stem):
             return False
@@ -267,7 +289,7 @@ def _is_within(folder: Path, folders: set[Path]) -> bool:
     return folder in folders or not folders.isdisjoint(folder.parents)
 
 
-def _named_place(source: Path) -> Path:
-    """Return the path that may name an annotation's split: its own, if it labels many images."""
-    holds_many = source.suffix.lower() in (".json", ".csv", ".tsv")
-    return source.with_suffix("") if holds_many else source.parent
+def _is_pascal_text(file: Path) -> bool:
+    """Penn-Fudan has PASCAL's first format beside its masks, and it says nothing more than they do."""
+    with file.open("rb") as stream:
+        return stream.read(40).startswith(b"# Compatible with PASCAL Annotation")

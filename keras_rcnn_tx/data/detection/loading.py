@@ -3,19 +3,21 @@
 import collections
 import os
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from keras_rcnn_tx.console import say_problems
 from keras_rcnn_tx.data.detection.dataset import DetectionData
+from keras_rcnn_tx.data.detection.formats.id_images import MEANINGS
 from keras_rcnn_tx.data.detection.formats.record import Annotations, Record, plain_name
 from keras_rcnn_tx.data.detection.layout import Layout
 from keras_rcnn_tx.data.detection.placement import agreed, place_boxes, settle_sides_or_corners
 from keras_rcnn_tx.data.detection.splits import SPELLINGS, NoSuchSplit, canonical
 from keras_rcnn_tx.runtime.errors import InputError, listing
 from keras_rcnn_tx.runtime.images.reading import read_header
-from keras_rcnn_tx.runtime.instances import Sample
+from keras_rcnn_tx.runtime.keypoints import joined_skeleton
 
 
 def load_detection(
@@ -23,15 +25,17 @@ def load_detection(
     split: str | None = None,
     images: str | os.PathLike[str] | None = None,
     exif: str = "upright",
+    mask_values: str | None = None,
 ) -> DetectionData:
     """Read a data set in any format of `docs/data.md` from its folder or its annotation file.
 
     `split` picks the images of one split; without it, all are read. `images` is the folder of the
     images, where it is not near the annotations. `exif` says whether the boxes of a rotated photo
     were drawn on the "upright" view or on the pixels as "stored", where its recorded size does not
-    tell. What was left out or mended is printed, and listed in the result's `problems`.
+    tell. `mask_values` says whether mask images hold "instances" or "classes", where that is not
+    plain. What was left out or mended is printed, and listed in the result's `problems`.
     """
-    data = read_detection(path, split, images, exif)
+    data = read_detection(path, split, images, exif, mask_values)
     say_problems(data.problems)
     return data
 
@@ -41,19 +45,22 @@ def read_detection(
     split: str | None = None,
     images: str | os.PathLike[str] | None = None,
     exif: str = "upright",
+    mask_values: str | None = None,
 ) -> DetectionData:
     """`load_detection`, for a caller that reports the problems itself."""
     if exif not in ("upright", "stored"):
         raise InputError(f"exif is 'upright' or 'stored', not {exif!r}.")
+    if mask_values not in (None, *MEANINGS):
+        raise InputError(f"mask_values is 'instances' or 'classes', not {mask_values!r}.")
     layout = Layout(Path(path), Path(images) if images else None)
-    found = layout.annotations()
+    found = layout.annotations(mask_values)
     records = [record for annotations in found for record in annotations.records]
     problems = [problem for annotations in found for problem in annotations.problems]
     problems += layout.problems
     if not records:
         raise InputError(
-            f"{path} holds no Pascal VOC (.xml), COCO (.json), YOLO (.txt) or CSV annotations. "
-            + " ".join(problems[:3])
+            f"{path} holds no Pascal VOC (.xml), COCO (.json), YOLO (.txt) or CSV annotations, "
+            "and no masks such as masks/NAME.png. " + " ".join(problems[:3])
         )
     wanted = split and canonical(split)
     by_image, splits = _locate(records, layout, wanted, problems)
@@ -64,6 +71,8 @@ def read_detection(
         remedy = f"It has {listing(known)}." if known else "It has no splits, so name none."
         raise NoSuchSplit(f"{path} has no split '{split}'. {remedy}")
     names, category_ids = _classes(found, problems)
+
+    skeleton = joined_skeleton(box.skeleton for record in records for box in record.boxes)
 
     headers = {}
     for image in chosen:
@@ -76,14 +85,13 @@ def read_detection(
     samples, numbers = [], {name: label for label, name in enumerate(names)}
     for image, header in headers.items():
         record = agreed(by_image[image], image, *header, exif)
-        size, corners, kept = place_boxes(record, *header, exif, problems)
+        placed, kept = place_boxes(record, *header, exif, skeleton, problems)
         boxes = [record.boxes[index] for index in kept]
         areas = [box.area for box in boxes if box.area is not None]
         samples.append(
-            Sample(
-                image,
-                size,
-                corners,
+            replace(
+                placed,
+                image=image,
                 labels=np.array([numbers[plain_name(box.name)] for box in boxes], "int32"),
                 ignore=np.array([box.ignore for box in boxes], bool),
                 crowd=np.array([box.crowd for box in boxes], bool),

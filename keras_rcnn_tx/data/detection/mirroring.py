@@ -28,6 +28,7 @@ DIRECTIONS = re.compile(
     r"|лев|прав|左|右|왼|오른|(?<![^\W_])((north|south)?(east|west)|destr|([lr]h?|c?cw)(?![^\W\d_]))",
     re.IGNORECASE,
 )
+UNPAIRED = "nothing says which keypoints are left and right"
 
 
 def against_mirroring(data: DetectionData, seed: int = 0) -> str | None:

@@ -16,9 +16,8 @@ import numpy as np
 from PIL import Image
 
 from keras_rcnn_tx.data.detection.augmentation import Augmentation, mirrored
-from keras_rcnn_tx.data.detection.batches import DetectionBatches, as_shown
+from keras_rcnn_tx.data.detection.batches import DetectionBatches, seen_through
 from keras_rcnn_tx.runtime.arrays import Size, pad_images
-from keras_rcnn_tx.runtime.boxes import clipped
 from keras_rcnn_tx.runtime.errors import InputError
 from keras_rcnn_tx.runtime.transform import Transform
 
@@ -42,6 +41,13 @@ class OverviewBatches(DetectionBatches):
     """
 
     augmentation: Augmentation
+
+    @classmethod
+    def like(cls, batches: DetectionBatches) -> OverviewBatches:
+        """Return the same batches, with room for the features."""
+        kept = cls.__new__(cls)
+        vars(kept).update(vars(batches))
+        return kept
 
     @contextlib.contextmanager
     def describing(
@@ -98,7 +104,7 @@ class OverviewBatches(DetectionBatches):
         way = Transform.resizing(sample.size, (image.height, image.width)).then(way)
         onto = way.inverse(sample.size).then(view.to_square)
         inputs = pixels, view.features, np.array([onto.shift, onto.scale], "float32")[:, ::-1]
-        return as_shown(sample, inputs, *clipped(way.boxes(sample.boxes), way.size))
+        return seen_through(sample, inputs, way)
 
     def _inputs(self, examples: list[Any], canvas: Size) -> Any:
         images, overviews, placements = zip(*(example.image for example in examples), strict=True)

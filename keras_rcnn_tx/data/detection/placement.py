@@ -3,6 +3,7 @@
 import bisect
 import collections
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,14 +11,23 @@ import numpy as np
 from keras_rcnn_tx.data.detection.formats.record import Box, Record, plain_name
 from keras_rcnn_tx.runtime.arrays import Size
 from keras_rcnn_tx.runtime.errors import InputError
+from keras_rcnn_tx.runtime.instances import Sample
+from keras_rcnn_tx.runtime.keypoints import Skeleton
+from keras_rcnn_tx.runtime.masks import as_column
+from keras_rcnn_tx.runtime.transform import Transform
 
 type _Row = tuple[str, list[float]]  # a class, and a box on the upright image
 
 
 def place_boxes(
-    record: Record, stored: Size, orientation: int, exif: str, problems: list[str]
-) -> tuple[Size, np.ndarray, list[int]]:
-    """Return the upright size, the usable boxes [M, 4], and their places in `record.boxes`."""
+    record: Record,
+    stored: Size,
+    orientation: int,
+    exif: str,
+    skeleton: Skeleton | None,
+    problems: list[str],
+) -> tuple[Sample, list[int]]:
+    """Return the usable objects on the upright image, without labels, and their places in `record.boxes`."""
     where = str(record.source)
     if record.references[0] != record.source.stem:
         where += f", image {record.references[0]}"
@@ -31,9 +41,10 @@ def place_boxes(
         )
     height, width = frame = stored if on_stored else upright
     if record.size and record.size != frame:
+        reading = "scaled to that" if record.relative else "read as written"
         problems.append(
             f"{where}: records the size {record.size[1]:g}×{record.size[0]:g}, but the image is "
-            f"{width}×{height}. Its coordinates are read as written."
+            f"{width}×{height}. Its coordinates are {reading}."
         )
 
     limits = np.array([width, height] * 2)
@@ -47,34 +58,62 @@ def place_boxes(
         raise InputError(f"{where}: boxes must be in pixels, but these lie in 0..1.")
     boxes = written.clip(0, limits).astype("float32")
 
+    unit = frame[::-1] if record.relative else (1, 1)
+    cutouts = as_column(box.outline and box.outline(frame, unit) for box in record.boxes)
     kept: dict[tuple[object, ...], int] = {}
+
+    def details(index: int) -> str:
+        return str((cutouts[index] and cutouts[index].as_rle(frame), record.boxes[index].keypoints))
+
+    def is_repeat(index: int, *key: object) -> bool:
+        """Two objects that cross may have one box, and then their masks or their points differ."""
+        if (first := kept.setdefault(key, index)) == index:
+            return False
+        earlier, own = details(first), details(index)
+        return earlier == own or kept.setdefault((*key, own), index) != index
+
     for index, (box, cut, whole) in enumerate(
         zip(record.boxes, boxes.tolist(), written.tolist(), strict=True)
     ):
         fault = None
         if cut[2] <= cut[0] or cut[3] <= cut[1]:
             fault = "has no area inside the image, and is left out"
-        elif kept.setdefault((plain_name(box.name), *cut), index) != index:
+        elif is_repeat(index, plain_name(box.name), *cut):
             fault = "repeats an earlier box, and is left out"
         elif max(abs(a - b) for a, b in zip(cut, whole, strict=True)) > 0.1 * max(frame):
             fault = "reaches far outside the image, and is cut to it"
         if fault:
             problems.append(f"{where}: box {index + 1} ({box.name}) {fault}.")
-    indices = list(kept.values())
-    boxes = boxes[indices]
-    return upright, _turned(boxes, stored, orientation) if on_stored else boxes, indices
+    sample = replace(
+        Sample.unlabelled(None), size=frame, boxes=boxes[indices := list(kept.values())]
+    )
+    if any(cutouts):
+        sample = replace(sample, cutouts=cutouts[indices])
+    if skeleton:
+        points = _keypoints([record.boxes[index] for index in indices], skeleton)
+        sample = replace(sample, keypoints=points * np.float32([*unit, 1]), skeleton=skeleton)
+    return sample.moved(Transform.turning(stored, orientation)) if on_stored else sample, indices
+
+
+def _keypoints(boxes: Sequence[Box], skeleton: Skeleton) -> np.ndarray:
+    """Return [M, K, 3], in which the points that an object's class lacks have no label."""
+    points = np.zeros((len(boxes), len(skeleton.names), 3), "float32")
+    for row, box in zip(points, boxes, strict=True):
+        if box.skeleton:
+            row[skeleton.numbers_of(box.skeleton.names)] = box.keypoints
+    return points
 
 
 def agreed(
     records: Sequence[Record], image: Path, stored: Size, orientation: int, exif: str
 ) -> Record:
-    """Return the one of an image's records that marks most boxes to ignore, if all agree."""
+    """Return the one of an image's records that says most, if all agree on the boxes."""
 
     def rows(record: Record) -> list[_Row]:
         on_stored, _ = _view(record, stored, orientation, exif)
         height, width = frame = stored if on_stored else _upright(stored, orientation)
         boxes = _pixels(record, frame).clip(0, [width, height] * 2)
-        boxes = _turned(boxes, stored, orientation) if on_stored else boxes
+        boxes = Transform.turning(stored, orientation).boxes(boxes) if on_stored else boxes
         names = (plain_name(box.name) for box in record.boxes)
         return sorted(zip(names, boxes.tolist(), strict=True))
 
@@ -94,7 +133,12 @@ def agreed(
             f"{first.source} and {other.source} label {image.name} differently: {fault}. Pass the "
             "one file or folder that you mean, or remove the other record."
         )
-    return max(records, key=lambda record: sum(box.ignore for box in record.boxes))
+    return max(records, key=_richness)
+
+
+def _richness(record: Record) -> tuple[int, int]:
+    details = sum(bool(box.outline) + bool(box.skeleton) for box in record.boxes)
+    return details, sum(box.ignore for box in record.boxes)
 
 
 def _unmatched(rows: list[_Row], others: list[_Row], slack: float) -> _Row | None:
@@ -168,16 +212,3 @@ def _view(record: Record, stored: Size, orientation: int, exif: str) -> tuple[bo
 def _pixels(record: Record, frame: Size) -> np.ndarray:
     written = np.array([box.corners for box in record.boxes], "float64").reshape(-1, 4)
     return written * (frame[::-1] * 2) if record.relative else written
-
-
-def _turned(boxes: np.ndarray, stored: Size, orientation: int) -> np.ndarray:
-    """Move boxes from the stored pixels to the view that an EXIF `orientation` asks for."""
-    height, width = stored
-    left, top, right, bottom = boxes.T
-    if orientation in (2, 3, 7, 8):
-        left, right = width - right, width - left
-    if orientation in (3, 4, 6, 7):
-        top, bottom = height - bottom, height - top
-    return np.stack(
-        [top, left, bottom, right] if orientation > 4 else [left, top, right, bottom], 1
-    )

@@ -82,6 +82,11 @@ def choose_strides(data: DetectionData, resize: Resize | Tiling, fine: bool) -> 
     return (*strides, 32) if coarse else strides
 
 
+def usual_side(data: DetectionData, resize: Resize | Tiling) -> float:
+    """Return the longer side of the middling object, once it is resized."""
+    return float(np.median(data.object_sides(_scales(data, resize))[0].max(axis=1)))
+
+
 def default_anchor_coverage(data: DetectionData) -> float:
     """Return the share of the objects that an anchor of a default CPU run can overlap by half."""
     size = image_size_for(data)

@@ -23,6 +23,7 @@ from keras_rcnn_tx.data import (
     Resize,
     Tiling,
 )
+from keras_rcnn_tx.data.detection.details import Details
 from keras_rcnn_tx.data.ragged import detection_arrays
 from keras_rcnn_tx.layers import DetectionFilter, Linear
 from keras_rcnn_tx.layers.detection_filter import FLOOR
@@ -97,7 +98,7 @@ class Detector(Detecting, TaskModel):
         candidates: tuple[Tensor, Tensor, Tensor],
         loss_names: Sequence[str],
         class_names: Sequence[str],
-        describe: Callable[[Tensor], dict[str, Tensor]] = lambda boxes: {},
+        describe: Callable[[Tensor, Tensor], dict[str, Tensor]] = lambda boxes, labels: {},
         /,
         *,
         image_size: int | Sequence[int] | None = None,
@@ -115,7 +116,8 @@ class Detector(Detecting, TaskModel):
             min_score, nms_threshold, class_agnostic_nms, max_detections, name="detection_filter"
         )
         answers = detection_filter(*candidates)
-        super().__init__(inputs, answers | describe(answers["boxes"]), loss_names, **kwargs)
+        answers |= describe(answers["boxes"], answers["labels"])
+        super().__init__(inputs, answers, loss_names, **kwargs)
         self.detection_filter = detection_filter
         self.class_names = list(class_names)
         self.category_ids = None if category_ids is None else list(category_ids)
@@ -164,6 +166,11 @@ class Detector(Detecting, TaskModel):
     @property
     def resize(self) -> Resize:
         return Resize.of(self.image_size, self.antialias)
+
+    @property
+    def details(self) -> Details:
+        """What its batches must hold beside boxes."""
+        return Details()
 
     def image_losses(
         self, images: Tensor, targets: dict[str, Tensor], training: bool | None
@@ -224,6 +231,7 @@ class Detector(Detecting, TaskModel):
         check_images(inputs)
         if targets is not None:
             check_targets(targets, inputs.shape, len(self.class_names))
+            self.details.check(targets)
 
     def check_values(self, inputs: Any, targets: Mapping[str, np.ndarray] | None) -> None:
         for array in inputs.values() if isinstance(inputs, dict) else [inputs]:
@@ -231,9 +239,10 @@ class Detector(Detecting, TaskModel):
                 raise InputError("A batch has pixels or proposals that are not finite numbers.")
         if targets is not None:
             check_labels_and_boxes(targets["labels"], targets["boxes"], len(self.class_names))
+            self.details.check(targets)
 
     def as_batch(self, inputs: Any, targets: Any) -> tuple[Any, Any]:
-        return detection_arrays(inputs, targets)
+        return detection_arrays(inputs, self.details.of_own(targets))
 
     def batches(
         self,
@@ -254,20 +263,19 @@ class Detector(Detecting, TaskModel):
             self.let_size_follow_training()
         augmentation = (augmentation or Augmentation()) if training else None
         seed = getattr(self, "seed", None) if seed is None else seed
+        shared = {"stretch_deep": self.stretch_deep, "details": self.details}
         if self.tiling:
             side = self._crop_side(self.tiling)
-            return CropBatches(
-                data, self.tiling, side, batch_size, augmentation, seed, self.stretch_deep
-            )
+            return CropBatches(data, self.tiling, side, batch_size, augmentation, seed, **shared)
         proposals = self._most_proposals(data)
         return DetectionBatches(
-            data, self.resize, batch_size, augmentation, seed, proposals, self.stretch_deep
+            data, self.resize, batch_size, augmentation, seed, proposals, **shared
         )
 
     def pipeline(self, batch_size: int = 1) -> DetectionPipeline:
         """Return this model's compiled graph, with its settings for all that is around it."""
         return DetectionPipeline(
-            self.compiled_function("detect", self._without_floor, xla=bool(backend.gpu())),
+            self.compiled_function("detect", self._above_floor, xla=bool(backend.gpu())),
             tuple(self.class_names),
             self.resize,
             self.tiling,
@@ -307,8 +315,7 @@ class Detector(Detecting, TaskModel):
     def _crop_side(self, tiling: Tiling) -> int:
         return round_up(tiling.side)
 
-    def _without_floor(self, inputs: Any) -> dict[str, Tensor]:
-        # A low box never suppresses a high one, so one compiled graph serves every floor.
-        with FLOOR.set(0.0):
+    def _above_floor(self, floor: Tensor, inputs: Any) -> dict[str, Tensor]:
+        with FLOOR.set(floor):  # It is an input, so one compiled graph serves every floor.
             answers = self(inputs, training=False)
         return {k: v if k in ANSWERS else ops.cast(v, "float32") for k, v in answers.items()}

@@ -11,6 +11,7 @@ import numpy as np
 
 from keras_rcnn_tx import layers
 from keras_rcnn_tx.backend import Tensor
+from keras_rcnn_tx.layers.detail_head import DetailStage, detail_samples
 from keras_rcnn_tx.layers.stages import RegionStage, Samples, TargetAssigner
 from keras_rcnn_tx.models.detection.detector import Detector
 from keras_rcnn_tx.ops.anchors import cells_inside, repeat_edges
@@ -37,6 +38,7 @@ class RegionDetector(Detector):
         image_size: Tensor,
         class_names: Sequence[str],
         stage_outputs: tuple[Tensor, Tensor] | None = None,
+        details: Callable[[Tensor, Tensor], dict[str, Tensor]] = lambda boxes, labels: {},
         /,
         *,
         region_assigner: TargetAssigner,
@@ -54,9 +56,10 @@ class RegionDetector(Detector):
         if taken := [name for name in branches if name in ANSWERS]:
             raise InputError(f"A branch cannot be named {listing(taken)}, as an answer is.")
 
-        def describe(found: Tensor) -> dict[str, Tensor]:
+        def describe(found: Tensor, labels: Tensor) -> dict[str, Tensor]:
             pooled = stage.roi_layer(stage_inputs[0], found) if branches else None
-            return {name: branch(pooled) for name, branch in branches.items()}
+            answers = {name: branch(pooled) for name, branch in branches.items()}
+            return answers | details(found, labels)
 
         names = [name for name, loss in losses.items() if loss]
         super().__init__(
@@ -73,6 +76,11 @@ class RegionDetector(Detector):
     @property
     def box_head(self) -> keras.layers.Layer:
         return self.get_layer("region_stage").box_head
+
+    @property
+    def detail_heads(self) -> dict[str, layers.DetailHead]:
+        """The heads that give the answers "masks" and "keypoints", where it has them."""
+        return {stage.name: stage.head for stage in self.layers if isinstance(stage, DetailStage)}
 
     def feature_maps(self, images: Tensor) -> list[Tensor]:
         """Return the maps that `roi_layer` reads, for a batch of images."""
@@ -101,14 +109,20 @@ class RegionDetector(Detector):
         scores: Tensor,
         targets: dict[str, Tensor],
         training: bool | None,
+        pixels: Tensor | None = None,
     ) -> dict[str, Tensor]:
+        """Return the second stage's losses. Those named after a head get its samples."""
         losses = self.losses_of(first_stage=False)
         if not losses:
             return {}
         samples = self.get_layer("region_stage").samples(
             features, proposals, scores, self.region_assigner, targets, self.branches, training
         )
-        return {name: loss(samples) for name, loss in losses.items()}
+        of_head = {
+            answer.removesuffix("s"): detail_samples(head, answer, samples, features, pixels)
+            for answer, head in self.detail_heads.items()
+        }
+        return {n: loss(of_head.get(n.partition("_")[0], samples)) for n, loss in losses.items()}
 
     def losses_of(self, first_stage: bool) -> dict[str, Loss]:
         """Return the losses that are on, of the RPN ("rpn_...") or of the regions."""
@@ -122,11 +136,15 @@ class RegionDetector(Detector):
             rows.append((head.regressor, 4 * classes + np.arange(4)))
         if isinstance(head, layers.SVMHead):
             rows.append((head.svms, classes))
+        if isinstance(masks := self.detail_heads.get("masks"), layers.MaskHead):
+            rows.append((masks.classifier, classes))
         return rows
 
     def config_for(self, class_names: Sequence[str]) -> dict[str, Any]:
         config = super().config_for(class_names)
         config["box_head"]["config"]["num_classes"] = len(class_names)
+        if isinstance(self.detail_heads.get("masks"), layers.MaskHead):
+            config["mask_head"]["config"]["num_classes"] = len(class_names)
         return config
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
-from ..arrays import Size
+from ..arrays import Size, interpolated
 from ..errors import InputError
 from ..settings import Settings
 
@@ -123,10 +123,5 @@ class ProcessorResize(Resize):
 
 def _interpolate(pixels: np.ndarray, count: int, axis: int) -> np.ndarray:
     """Return `count` linear samples along `axis`, each from its two nearest pixels alone."""
-    last = pixels.shape[axis] - 1
-    step = np.float32((last + 1) / count)
-    positions = ((np.arange(count, dtype="float32") + 0.5) * step - 0.5).clip(0, last)
-    before = positions.astype(int)
-    past = (positions - before).astype("float32").reshape(-1, *[1] * (2 - axis))
-    first, second = (pixels.take(at, axis) for at in (before, np.minimum(before + 1, last)))
-    return first * (1 - past) + second * past
+    step = np.float32(pixels.shape[axis] / count)
+    return interpolated(pixels, (np.arange(count, dtype="float32") + 0.5) * step - 0.5, axis)

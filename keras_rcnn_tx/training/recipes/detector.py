@@ -9,7 +9,7 @@ import keras
 from keras_rcnn_tx import backend, devices, pretrained
 from keras_rcnn_tx.data import Augmentation, DetectionBatches, DetectionData, Resize, Tiling
 from keras_rcnn_tx.data.detection import sizing
-from keras_rcnn_tx.data.detection.mirroring import against_mirroring
+from keras_rcnn_tx.data.detection.mirroring import UNPAIRED, against_mirroring
 from keras_rcnn_tx.data.detection.sizing import WANTED_OBJECT_SIDE, crowding
 from keras_rcnn_tx.evaluation import DetectionScore
 from keras_rcnn_tx.models import Detector
@@ -107,7 +107,8 @@ class DetectorRecipe:
         self.batch_size = size if model.tiling else min(size, len(data))
         self.rate = self.rate or (NEW_MODEL_RATE if is_new else FINE_TUNING_RATE)
         if self.augmentation is None:
-            objection = against_mirroring(data, self.seed)
+            is_unpaired = model.details.skeleton and not (data.skeleton and data.skeleton.twins)
+            objection = UNPAIRED if is_unpaired else against_mirroring(data, self.seed)
             self.augmentation = Augmentation(flip_horizontal=not objection)
             self.reasons["mirroring"] = (
                 f"off, since {objection}" if objection else "on, since every class faces both ways"

@@ -17,7 +17,7 @@ from keras_rcnn_tx.training.budget import Budget
 
 #: DINOv2 pays where every class's usual object spans this share of its image, about three patches.
 LEAST_OBJECT_SHARE = 0.15
-#: Views may take this share of the minutes, and more than so many of one image add nothing.
+#: Views may take this share of the minutes, with up to so many of one image.
 VIEWS_SHARE, MOST_VIEWS = 0.2, 6
 
 
@@ -32,9 +32,7 @@ def with_kept_views(model: Any, batches: DetectionBatches, budget: Budget) -> It
     if not (count := views_an_image(model, batches, budget)):
         yield batches
         return
-    settings = (batches.resize, batches.size(0), batches.augmentation, batches.seed)
-    kept = OverviewBatches(batches.data, *settings, stretch_deep=batches.stretch_deep)
-    trunk = model.backbone
+    kept, trunk = OverviewBatches.like(batches), model.backbone
     with kept.describing(trunk.overview_function(), trunk.transformer.side, count):
         yield kept
 
@@ -44,7 +42,7 @@ def views_an_image(model: Any, batches: DetectionBatches, budget: Budget) -> int
     trunk = model.backbone
     is_frozen = isinstance(trunk, DINOv2) and not trunk.transformer.trainable_variables
     is_plain = isinstance(model, FasterRCNN) and type(batches.augmentation) is Augmentation
-    # A GPU runs the transformer in milliseconds, and several processes would each keep every view.
+    # The views are made for a CPU's sake, and several processes would each keep every view.
     if not (is_frozen and is_plain) or model.tiling or backend.gpu() or backend.replicas() > 1:
         return 0
     transformer, images = trunk.transformer, len(batches.data)

@@ -13,7 +13,7 @@ from keras_rcnn_tx.data.detection.sizing import crowding
 from keras_rcnn_tx.models import Detector, FasterRCNN, FastRCNN, TargetAssigner, load_backbone
 from keras_rcnn_tx.models.detection.losses import giou_loss, overlap_class_loss
 from keras_rcnn_tx.models.parts import named_layers
-from keras_rcnn_tx.runtime.errors import InputError
+from keras_rcnn_tx.runtime.errors import InputError, listing
 from keras_rcnn_tx.runtime.images.resizing import round_up
 from keras_rcnn_tx.training.recipes import dinov2
 from keras_rcnn_tx.training.recipes.detector import DetectorRecipe
@@ -112,6 +112,15 @@ class FasterRCNNRecipe(DetectorRecipe):
         settings["caps"] += (
             f", {model.rpn.proposals} proposals, {model.region_assigner.sampler.count} sampled regions"
         )
+        for name, head in model.detail_heads.items():
+            what = (
+                "{}×{} cells".format(*head.answer_shape)
+                if name == "masks"
+                else listing(model.keypoints or [])
+            )
+            settings[name] = (
+                f"{what}, by a {type(head).__name__} on {head.regions} regions an image"
+            )
         sizes = [list(level) for level in anchors.sizes]
         return {**settings, "anchors": f"sizes {sizes}, ratios {list(anchors.ratios)}"}
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from keras_rcnn_tx.data.detection.folders import is_image
+from keras_rcnn_tx.data.detection.formats import via
 from keras_rcnn_tx.data.detection.formats.box_columns import (
     CENTRE,
     CORNERS,
@@ -17,6 +18,7 @@ from keras_rcnn_tx.data.detection.formats.box_columns import (
     is_blank,
 )
 from keras_rcnn_tx.data.detection.formats.record import (
+    ONLY_CLASS,
     Annotations,
     Box,
     Record,
@@ -34,7 +36,6 @@ from keras_rcnn_tx.runtime.errors import InputError, listing
 
 #: keras-retinanet's list, which Roboflow also writes, has no header.
 RETINANET = ["image", "xmin", "ymin", "xmax", "ymax", "class"]
-ONLY_CLASS = "object"
 type _Rows = Iterable[tuple[int, list[str]]]
 
 
@@ -53,7 +54,9 @@ def read(paths: Iterable[Path], are_labels: bool) -> Annotations:
                 raise
             found.problems.append(f"{error} It is left out.")
             continue
-        if not _is_header(header):
+        if via.is_table(header):
+            via.add_table(path, found)
+        elif not _is_header(header):
             found.problems.append(
                 f"{path}: left out, as its columns ({listing(header)}) do not name an image and a "
                 "box, as filename, class, xmin, ymin, xmax, ymax would."

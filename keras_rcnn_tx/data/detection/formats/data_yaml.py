@@ -10,6 +10,7 @@ import yaml
 from keras_rcnn_tx.data.detection.formats.record import contents, number
 from keras_rcnn_tx.data.detection.splits import SPELLINGS, canonical, splits_named_in
 from keras_rcnn_tx.runtime.errors import InputError, listing
+from keras_rcnn_tx.runtime.keypoints import Skeleton, numbered
 
 SUFFIXES = (".yaml", ".yml")
 SPLIT_KEYS = {*SPELLINGS, "minival"}
@@ -53,17 +54,33 @@ class DataYaml:
         return {int(number(key, f"{self.file}, 'names'")): name.strip() for key, name in pairs}
 
     @property
-    def keypoint_values(self) -> int | None:
-        """How many numbers follow a row's box: 0 where long rows are polygons, None if unsaid."""
+    def keypoint_shape(self) -> tuple[int, int] | None:
+        """The points after a row's box, and the numbers of each: none for polygons, None if unsaid."""
         if "kpt_shape" not in self._settings:
-            return 0 if self._settings.get("task") in ("segment", "obb") else None
+            return (0, 3) if self._settings.get("task") in ("segment", "obb") else None
         match self._settings["kpt_shape"]:
             case [str(count), "2" | "3" as each] if count.isdecimal():
-                return int(count) * int(each)
+                return int(count), int(each)
         raise InputError(
             f"{self.file}: 'kpt_shape' must be the number of keypoints and then 2 or 3, as in "
             "[17, 3]."
         )
+
+    def skeleton(self, label: int, count: int) -> Skeleton:
+        """Return the `count` keypoints of the class `label`, by `kpt_names` and `flip_idx`."""
+        names, twins = self._settings.get("kpt_names"), self._settings.get("flip_idx")
+        names = names.get(str(label)) if isinstance(names, dict) else names
+        for key, values in (("kpt_names", names), ("flip_idx", twins)):
+            if values and (not isinstance(values, list) or len(values) != count):
+                raise InputError(
+                    f"{self.file}: '{key}' must list one value for each of {count} keypoints."
+                )
+        where = f"{self.file}, 'flip_idx'"
+        twins = [int(number(twin, where)) for twin in twins] if twins else None
+        try:
+            return Skeleton(names or numbered(count).names, (), twins)
+        except InputError as error:
+            raise InputError(f"{self.file}: {error}") from error
 
     def _written_places(self) -> dict[str, list[PurePosixPath]]:
         written: dict[str, list[PurePosixPath]] = {}

@@ -8,8 +8,12 @@ from typing import Any
 from urllib.parse import unquote
 
 from keras_rcnn_tx.data.detection.folders import is_image
-from keras_rcnn_tx.data.detection.formats.label_studio_shapes import GEOMETRY, corners, is_keypoint
-from keras_rcnn_tx.data.detection.formats.record import Annotations, Box, Record, number
+from keras_rcnn_tx.data.detection.formats.label_studio_shapes import (
+    GEOMETRY,
+    as_object,
+    is_keypoint,
+)
+from keras_rcnn_tx.data.detection.formats.record import Annotations, Record, number
 from keras_rcnn_tx.runtime.errors import InputError, listing
 
 #: Answers about an image or a region, which mark no place of their own.
@@ -180,7 +184,7 @@ def _fill(record: Record, regions: list[_Region], where: str, problems: list[str
         if result["value"].keys() & GEOMETRY:
             height, width = (number(result[f"original_{s}"], where) for s in ("height", "width"))
             record.size = height, width
-            box = corners(result["value"], record.size, where)
+            box = as_object(result["value"], record.size, where)
         if box is None:
             kind = result.get("type") or listing(list(result["value"]))
             problems.append(f"{where}: a shape ({kind}) cannot be read, so the image is left out.")
@@ -190,5 +194,5 @@ def _fill(record: Record, regions: list[_Region], where: str, problems: list[str
             raise InputError(f"{where} has a shape without a label. Give it one, or remove it.")
         if len(names) > 1:
             problems.append(f"{where}: a shape has the labels {listing(names)}; the first counts.")
-        record.boxes.append(Box(names[0], box))
+        record.boxes.append(box._replace(name=names[0]))
     return bool(marks) or not regions

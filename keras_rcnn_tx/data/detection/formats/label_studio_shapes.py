@@ -1,10 +1,12 @@
-"""The box around a Label Studio region, as shares of the image's sides."""
+"""A Label Studio region as an object, in shares of the image's sides."""
 
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from keras_rcnn_tx.data.detection.formats import shapes
-from keras_rcnn_tx.data.detection.formats.record import number
+from keras_rcnn_tx.data.detection.formats.record import Box, number
 
 #: The fields that say where a region is.
 GEOMETRY = ("x", "y", "width", "height", "rotation", "radiusX", "radiusY", "points", "rle")
@@ -14,10 +16,8 @@ def is_keypoint(value: dict[str, Any]) -> bool:
     return "x" in value and not {"height", "radiusX"} & value.keys()
 
 
-def corners(
-    value: dict[str, Any], size: tuple[float, float], where: str
-) -> tuple[float, ...] | None:
-    """Return the box around a rectangle, polygon, ellipse or brush, and None for anything else."""
+def as_object(value: dict[str, Any], size: tuple[float, float], where: str) -> Box | None:
+    """Return a rectangle, polygon, ellipse or brush, as yet without a name, and None for anything else."""
     height, width = size
 
     def pixels(across: str, down: str) -> tuple[float, float]:
@@ -26,20 +26,27 @@ def corners(
 
     degrees = number(value.get("rotation") or 0, where)
     if "points" in value:
-        return shapes.enclosing([number(v, where) / 100 for xy in value["points"] for v in xy])
+        return shapes.polygon("", [number(v, where) / 100 for xy in value["points"] for v in xy])
     if "rle" in value:
         try:
-            box = shapes.around_runs(_painted(value["rle"], int(height * width)), int(width))
+            box = shapes.bitmap("", _brushed(value["rle"], int(height), int(width)))
         except ValueError:
             return None
     elif "radiusX" in value:  # Here x and y are the centre.
-        box = shapes.around_ellipse(*pixels("x", "y"), *pixels("radiusX", "radiusY"), degrees)
+        box = shapes.ellipse("", *pixels("x", "y"), *pixels("radiusX", "radiusY"), degrees)
     elif "height" in value:
         (x, y), (across, down) = pixels("x", "y"), pixels("width", "height")
-        box = shapes.around_turned((x, y, x + across, y + down), degrees, pivot=(x, y))
+        box = Box("", shapes.around_turned((x, y, x + across, y + down), degrees, pivot=(x, y)))
     else:
         return None
-    return box[0] / width, box[1] / height, box[2] / width, box[3] / height
+    return shapes.in_shares(box, (round(height), round(width))) if min(size) >= 1 else None
+
+
+def _brushed(code: list[int], height: int, width: int) -> np.ndarray:
+    runs, pixels = list(_painted(code, height * width)), np.zeros(height * width, bool)
+    for start, stop in runs:
+        pixels[start:stop] = True
+    return pixels.reshape(height, width)
 
 
 def _painted(code: list[int], pixels: int) -> Iterator[tuple[int, int]]:

@@ -7,11 +7,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from keras_rcnn_tx.data.detection.formats.outlines import Outline
 from keras_rcnn_tx.runtime.errors import InputError
+from keras_rcnn_tx.runtime.keypoints import Skeleton
 from keras_rcnn_tx.runtime.text.lines import nfc
 
 #: The most MiB that a file may have, by its suffix. YAML is slow to parse, and only lists names.
 MAX_MEBIBYTES = {".json": 2048, ".csv": 2048, ".tsv": 2048, ".xml": 512, ".yaml": 4, ".yml": 4}
+#: The class of objects whose file names none.
+ONLY_CLASS = "object"
 #: Fields that turn a box, by a unit and about a point that differ from tool to tool.
 ANGLES = ("angle", "rotation", "theta")
 # Soft hyphens, zero-width spaces and marks of direction. Joiners are part of a word's spelling.
@@ -24,6 +28,9 @@ class Box(NamedTuple):
     ignore: bool = False
     crowd: bool = False
     area: float | None = None
+    outline: Outline | None = None
+    keypoints: Any = None  # [K, 3]: x and y in the units of `corners`, and visibility
+    skeleton: Skeleton | None = None
 
 
 @dataclass(slots=True)
@@ -42,7 +49,7 @@ class Record:
     @property
     def has_own_file(self) -> bool:
         """Whether the source labels this image alone, and is named after it."""
-        return self.source.suffix.lower() in (".txt", ".xml") and (
+        return self.source.suffix.lower() in (".txt", ".xml", ".json") and (
             self.references[0] == self.source.stem
         )
 

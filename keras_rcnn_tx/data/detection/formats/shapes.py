@@ -1,8 +1,18 @@
-"""The upright box around a shape. Boxes are xyxy, and angles are degrees, clockwise on the screen."""
+"""Shapes as objects: the upright box around each, and its mask.
+
+Boxes are xyxy, and angles are degrees, clockwise on the screen.
+"""
 
 import cmath
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from keras_rcnn_tx.data.detection.formats import outlines
+from keras_rcnn_tx.data.detection.formats.record import Box
+from keras_rcnn_tx.runtime.masks import Cutout
 
 
 def enclosing(
@@ -42,17 +52,47 @@ def around_ellipse(
     return from_centre(x, y, 2 * width, 2 * height)
 
 
-def around_runs(runs: Iterable[tuple[int, int]], width: int) -> tuple[float, ...]:
-    """Return the box around a mask's runs (start, stop), whose pixels count row by row.
+def polygon(name: str, points: Sequence[float]) -> Box:
+    """Return the object inside the points x, y, x, y…"""
+    return Box(
+        name, enclosing(points), outline=outlines.of_polygons([points[: len(points) // 2 * 2]])
+    )
 
-    >>> around_runs([(11, 13), (22, 25)], width=10)
-    (1.0, 1.0, 5.0, 3.0)
-    """
-    points: list[float] = []
-    for start, stop in runs:
-        if start < stop:
-            (top, left), (bottom, right) = divmod(start, width), divmod(stop - 1, width)
-            if top < bottom:  # A run that wraps touches both edges.
-                left, right = 0, width - 1
-            points += (left, top, right + 1, bottom + 1)
-    return enclosing(points)
+
+def rectangle(name: str, box: Sequence[float]) -> Box:
+    left, top, right, bottom = box
+    return polygon(name, (left, top, right, top, right, bottom, left, bottom))
+
+
+def ellipse(name: str, x: float, y: float, across: float, down: float, degrees: float = 0) -> Box:
+    outline = outlines.of_polygons([outlines.ellipse_corners(x, y, across, down, degrees)])
+    return Box(name, around_ellipse(x, y, across, down, degrees), outline=outline)
+
+
+def bitmap(name: str, pixels: Any, left: int = 0, top: int = 0) -> Box:
+    """Return the pixels that are not zero, whose corner lies at (`left`, `top`) of the image."""
+    cutout = Cutout.of(pixels, left, top)
+    return Box(name, tuple(cutout.box.tolist()), outline=outlines.of_pixels(cutout))
+
+
+def in_shares(box: Box, size: tuple[int, int]) -> Box:
+    """Return an object that lies on an image of `size`, in shares of that image's sides."""
+    corners, outline = tuple(np.divide(box.corners, size[::-1] * 2).tolist()), box.outline
+    return box._replace(
+        corners=corners, outline=outline and outlines.of_pixels(outline(size, 1), size)
+    )
+
+
+def grouped(shapes: Iterable[tuple[Hashable, Box]]) -> list[Box]:
+    """Join the masks of one class that share a group into one object. None is no group."""
+    groups: dict[Hashable, list[Box]] = {}
+    for index, (group, box) in enumerate(shapes):
+        is_alone = group is None or box.outline is None
+        groups.setdefault(index if is_alone else (group, box.name), []).append(box)
+    return [pieces[0] if len(pieces) == 1 else _joined(pieces) for pieces in groups.values()]
+
+
+def _joined(pieces: list[Box]) -> Box:
+    corners = enclosing([edge for piece in pieces for edge in piece.corners])
+    outline = outlines.of_pieces([piece.outline for piece in pieces if piece.outline])
+    return pieces[0]._replace(corners=corners, outline=outline)

@@ -1,8 +1,11 @@
 """YOLO and Darknet: one text file for each image, and the class names in a file of their own."""
 
+import functools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+
+import numpy as np
 
 from keras_rcnn_tx.data.detection.formats.data_yaml import DataYaml
 from keras_rcnn_tx.data.detection.formats.record import (
@@ -13,8 +16,9 @@ from keras_rcnn_tx.data.detection.formats.record import (
     number,
     plain_name,
 )
-from keras_rcnn_tx.data.detection.formats.shapes import enclosing, from_centre
+from keras_rcnn_tx.data.detection.formats.shapes import from_centre, polygon
 from keras_rcnn_tx.runtime.errors import InputError, listing
+from keras_rcnn_tx.runtime.keypoints import numbered
 from keras_rcnn_tx.runtime.text.lines import read_lines
 
 #: How far past 0..1 an exporter's rounding, or a box drawn over the edge, may reach.
@@ -40,11 +44,17 @@ def read(
     if not records:
         return found
     names = _class_names(yamls, name_lists, found.problems)
-    extra = _keypoint_values(records, yamls, found.problems)
+    count, each = _keypoint_shape(records, yamls, found.problems)
+    skeleton_of = functools.cache(
+        lambda k: yamls[0].skeleton(k, count) if yamls else numbered(count)
+    )
     for record in records:
-        record.boxes = [_box(row, names, extra, where) for where, row in _rows(record.source)]
-    if extra:
-        found.problems.append("The label files' keypoints are left out, and their boxes are read.")
+        for where, row in _rows(record.source):
+            box = _box(row, names, count * each, where)
+            if count and len(row) >= 5 + count * each:
+                points = _keypoints(np.reshape(row[5 : 5 + count * each], (count, each)))
+                box = box._replace(keypoints=points, skeleton=skeleton_of(int(row[0])))
+            record.boxes.append(box)
     if names is None:
         found.problems.append("No data.yaml or classes.txt names the classes, so numbers do.")
         names = {int(box.name): box.name for record in records for box in record.boxes}
@@ -85,17 +95,25 @@ def _names_in(path: Path) -> dict[int, str]:
     return dict(enumerate(lines))
 
 
-def _keypoint_values(
+def _keypoints(points: np.ndarray) -> np.ndarray:
+    """Return [K, 3]. Without flags, a point at or before the image's corner has no label."""
+    if points.shape[1] == 3:
+        return points
+    return np.column_stack([points, 2 * ((points.min(axis=1) >= 0) & (points.max(axis=1) > 0))])
+
+
+def _keypoint_shape(
     records: Sequence[Record], yamls: Sequence[DataYaml], problems: list[str]
-) -> int:
-    """Return how many numbers follow each row's box, by `kpt_shape` or else by the rows' looks."""
-    stated = {y.keypoint_values for y in yamls}
+) -> tuple[int, int]:
+    """Return the points after each row's box and their numbers, by `kpt_shape` or the rows' looks."""
+    stated = {y.keypoint_shape for y in yamls}
     if len(stated) > 1:
         files = listing([y.file for y in yamls])
         raise InputError(f"{files} differ in their 'kpt_shape'. Pass the one that you mean.")
-    if stated and (count := stated.pop()) is not None:
-        return count
-    return _guess_keypoint_values((row for r in records for row in _rows(r.source)), problems)
+    if stated and (shape := stated.pop()) is not None:
+        return shape
+    rows = (row for record in records for row in _rows(record.source))
+    return _guess_keypoint_values(rows, problems) // 3, 3
 
 
 def _guess_keypoint_values(rows: Iterable[tuple[str, list[float]]], problems: list[str]) -> int:
@@ -148,9 +166,9 @@ def _box(row: list[float], names: dict[int, str] | None, extra: int, where: str)
     label, *values = row
     if len(values) in (4, 5, 4 + extra, 5 + extra):  # One value more is a detector's score.
         values = values[:4]
-        corners = from_centre(*values)
+        box = Box("", from_centre(*values))
     elif not extra and len(values) >= 6 and len(values) % 2 == 0:  # a polygon
-        corners = enclosing(values)
+        box = polygon("", values)
     else:
         expected = f" and the {extra} values of its keypoints" if extra else ""
         advice = " Keypoints need their 'kpt_shape' in data.yaml." if len(values) > 5 else ""
@@ -167,4 +185,4 @@ def _box(row: list[float], names: dict[int, str] | None, extra: int, where: str)
     if label % 1 or label < 0 or (names is not None and label not in names):
         known = f"the names cover {listing(sorted(names))}" if names else "classes count from 0"
         raise InputError(f"{where}: there is no class {label:g}; {known}.")
-    return Box(names[int(label)] if names else str(int(label)), corners)
+    return box._replace(name=names[int(label)] if names else str(int(label)))
