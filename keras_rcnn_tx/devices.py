@@ -7,6 +7,7 @@ from keras_rcnn_tx.backend.devices import (
     fastest_precision,
     has_card,
     is_first_process,
+    planned_count,
     rough_flops,
     unused_gpu_notice,
 )

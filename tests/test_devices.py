@@ -56,7 +56,7 @@ def outcome(family):
     model.compile(keras.optimizers.SGD(0.05, global_clipnorm=1.0))
     logs = model.fit(**data, shuffle=False, callbacks=[score], verbose=0).history
     logs |= {f"then_{k}": v for k, v in model.evaluate(**data, return_dict=True, verbose=0).items()}
-    if BACKEND == "jax":
+    if BACKEND == "jax" and krt.backend.process()[1] == 1:
         inputs = {"source": x, "target": y} if family == "translator" else data["x"][0][0]
         three = keras.tree.map_structure(lambda rows: rows[:3], inputs)
         answers = keras.tree.flatten(model.predict(three, verbose=0))
@@ -112,7 +112,7 @@ def test_a_command_uses_both_devices_and_writes_one_model(tmp_path):
     arguments = ["train-translator", tmp_path / "pairs.tsv", "--out", tmp_path / "m.keras"]
     printed = on_two_devices(tmp_path, *arguments, "--minutes", 0.4)
     assert printed.count("2 devices on") == printed.count("Saved") == 1
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["m.keras", "pairs.tsv"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["m.keras", "m.run", "pairs.tsv"]
     assert len(keras.saving.load_model(tmp_path / "m.keras").translate(["We see a star."])) == 1
 
 

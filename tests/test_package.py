@@ -11,6 +11,7 @@ import pytest
 
 import keras_rcnn_tx as krt
 from keras_rcnn_tx.cli import arguments
+from keras_rcnn_tx.export.destination import FORMATS
 from keras_rcnn_tx.models.backbones import BACKBONES
 from keras_rcnn_tx.models.translation import transformer
 from tests.frameworks import BACKEND
@@ -98,6 +99,7 @@ def test_layers_models_and_commands_never_ask_for_the_backends_name():
 def test_the_commands_offer_what_the_package_has():
     recipes = krt.training.recipes
     assert ("dinov2", *BACKBONES) == arguments.BACKBONES
+    assert tuple(FORMATS) == arguments.EXPORTS
     assert tuple(recipes.DETECTORS) == arguments.DETECTORS
     assert recipes.DETECTOR_PRESETS == arguments.DETECTOR_PRESETS
     assert tuple(recipes.TRANSLATORS) == arguments.TRANSLATORS

@@ -1,11 +1,12 @@
 """Everything that is particular to one framework."""
 
 from keras_rcnn_tx.backend.compiling import (
+    UNPADDED,
     XLA_REFUSED,
     CompiledFunctions,
-    check_jit_compile,
     fuse,
     fused_updates,
+    usable_jit_compile,
     while_loop,
 )
 from keras_rcnn_tx.backend.convolution import convolve
@@ -23,14 +24,18 @@ from keras_rcnn_tx.backend.kernels import (
     with_gradient,
     write_step,
 )
+from keras_rcnn_tx.backend.native import native_nms, native_roi_pool
 from keras_rcnn_tx.backend.replicas import (
     accumulates_on_several,
     batch_multiple,
     data_parallel,
     gathered,
+    gathered_numbers,
     gradient_share,
+    join_processes,
     loss_share,
     process,
     replicas,
     summed,
+    survives_alone,
 )

@@ -12,7 +12,7 @@ from keras import ops
 
 from keras_rcnn_tx.backend.framework import NAME, Tensor
 from keras_rcnn_tx.backend.private import is_inside_xla
-from keras_rcnn_tx.backend.replicas import replicas, summed
+from keras_rcnn_tx.backend.replicas import local_value, replicas, summed
 from keras_rcnn_tx.runtime.arrays import to_numpy
 from keras_rcnn_tx.runtime.machine import keras_home
 
@@ -28,6 +28,9 @@ elif NAME == "torch":
 
 #: On while a graph is traced for export, whose runtime may have no XLA.
 EXPORTING = contextvars.ContextVar("exporting", default=False)
+#: On while an export's graph is traced for one image at a time, and while that has no padding.
+ONE_IMAGE = contextvars.ContextVar("one_image", default=False)
+UNPADDED = contextvars.ContextVar("unpadded", default=False)
 #: On in the steps of a model that was compiled with `jit_compile=False`.
 XLA_REFUSED = contextvars.ContextVar("xla_refused", default=False)
 
@@ -63,12 +66,9 @@ def while_loop(
     return ops.while_loop(condition, replayed(body) if replay and NAME == "torch" else body, state)
 
 
-def check_jit_compile(jit_compile: Any) -> None:
-    if NAME == "torch" and jit_compile is True:
-        raise ValueError(
-            "jit_compile=True is not supported on torch: torch.compile would recompile these "
-            "models for every shape and loop count. Leave it at 'auto'."
-        )
+def usable_jit_compile(jit_compile: Any) -> Any:
+    """On torch it has no effect: torch.compile would compile again for every shape and loop count."""
+    return False if NAME == "torch" else jit_compile
 
 
 @contextlib.contextmanager
@@ -112,7 +112,8 @@ def inference_function(
 ) -> Callable[..., Any]:
     """Compile `function` of arrays, which reads the current weights of `model`, to give arrays.
 
-    `xla` matters on TensorFlow alone: JAX always uses it and torch never does.
+    `xla` matters on TensorFlow alone: JAX always uses it and torch never does. So does the model's
+    `run_eagerly`, which spares a few calls the seconds of compiling.
     """
     if NAME == "jax":
         variables = model.variables
@@ -123,9 +124,15 @@ def inference_function(
                 return function(*arrays)
 
         def compiled(*arrays: Tensor) -> Any:
-            return stateless([variable.value for variable in variables], *arrays)
+            return stateless(list(map(local_value, variables)), *arrays)
     elif NAME == "tensorflow":
-        compiled = tf.function(lambda *arrays: function(*arrays), jit_compile=xla, autograph=False)
+        graph = tf.function(lambda *arrays: function(*arrays), jit_compile=xla, autograph=False)
+
+        def compiled(*arrays: Tensor) -> Any:
+            if not getattr(model, "run_eagerly", False):
+                return graph(*arrays)
+            with XLA_REFUSED.set(True):
+                return function(*arrays)
     else:
         compiled = torch.no_grad()(function)
 

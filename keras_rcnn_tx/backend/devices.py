@@ -1,6 +1,7 @@
 """What suits the device that the backend computes on. `keras_rcnn_tx.devices` offers it to users."""
 
 import contextlib
+import contextvars
 import platform
 import re
 import shutil
@@ -20,11 +21,13 @@ GPU_INSTALL = {
     "torch": "install the CUDA build of torch that pytorch.org names for your system and driver",
 }
 IN_WSL = "work in WSL2, since {} cannot use it on Windows itself, and there {}"
+#: A run that is resumed keeps the plan of the devices that it began on.
+PLANNED_COUNT = contextvars.ContextVar[int | None]("planned_count", default=None)
 
 
 @contextlib.contextmanager
 def all_devices() -> Iterator[None]:
-    """Make and train models inside it to use every GPU, or every process of `torchrun`.
+    """Make and train models inside it to use every GPU, of every process that trains.
 
     Only the first process reports progress.
     """
@@ -39,6 +42,11 @@ def all_devices() -> Iterator[None]:
 def is_first_process() -> bool:
     """Return whether this is the one process that should write files."""
     return backend.process()[0] == 0
+
+
+def planned_count() -> int:
+    """Return the number of devices that batches and models are sized for."""
+    return PLANNED_COUNT.get() or backend.replicas()
 
 
 def has_card() -> bool:
@@ -70,7 +78,7 @@ def rough_flops() -> float:
     """Return the useful arithmetic a second that a plan may count on. It only ranks model sizes."""
     flops = 5e10 * min(cores(), 16)
     if backend.gpu():
-        flops = (1e13 if has_card() else 1e12) * backend.replicas()
+        flops = (1e13 if has_card() else 1e12) * planned_count()
     return flops * (1.8 if backend.NAME == "tensorflow" and fastest_precision() != "float32" else 1)
 
 

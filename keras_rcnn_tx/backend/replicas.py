@@ -1,32 +1,49 @@
 """Data parallelism, on each framework's own engine.
 
-JAX runs one program over the whole batch. TensorFlow runs a replica on each device and adds their
-gradients. Torch runs a process on each device, and averages theirs.
+JAX runs one program over the whole batch, in one process or in several. TensorFlow runs a replica on
+each device of one machine, and adds their gradients. Torch runs a process on each device, and averages theirs.
 """
 
 import contextlib
 import os
+import pickle
 from collections.abc import Iterator
 from typing import Any
 
 import keras
+import numpy as np
 
 from keras_rcnn_tx.backend.framework import NAME, Tensor
+from keras_rcnn_tx.runtime.errors import InputError
 
-if NAME == "tensorflow":
+if NAME == "jax":
+    import jax
+    from jax.experimental import multihost_utils
+elif NAME == "tensorflow":
     import tensorflow as tf
 elif NAME == "torch":
     import torch
 
 
+def join_processes() -> None:
+    """Join the processes that Keras's variables name. JAX must do that before it looks for devices."""
+    if not os.environ.get("KERAS_DISTRIBUTION_JOB_ADDRESSES") or NAME == "torch":
+        return
+    if NAME == "tensorflow":
+        raise InputError("TensorFlow trains on one machine. For several, use JAX or PyTorch.")
+    if not jax.distributed.is_initialized():
+        keras.distribution.initialize()
+
+
 @contextlib.contextmanager
 def data_parallel() -> Iterator[None]:
     """Spread the models that are made inside over every device that this process was given."""
+    join_processes()
     with contextlib.ExitStack() as stack:
         if replicas() > 1:  # The caller has chosen already.
             pass
         elif NAME == "jax" and len(keras.distribution.list_devices()) > 1:
-            stack.enter_context(keras.distribution.DataParallel().scope())
+            stack.enter_context(keras.distribution.DataParallel(auto_shard_dataset=False).scope())
         elif NAME == "tensorflow":
             devices = tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")
             if len(devices) > 1:
@@ -41,6 +58,8 @@ def process() -> tuple[int, int]:
     """Return this process's number, from 0, and how many train together."""
     if NAME == "torch" and torch.distributed.is_available() and torch.distributed.is_initialized():
         return torch.distributed.get_rank(), torch.distributed.get_world_size()
+    if NAME == "jax" and keras.distribution.distribution():
+        return jax.process_index(), jax.process_count()
     return 0, 1
 
 
@@ -56,22 +75,51 @@ def replicas() -> int:
 
 def batch_multiple() -> int:
     """Return the number that must divide the rows of a batch that this process feeds."""
-    return replicas() if NAME == "jax" else 1
+    return replicas() // process()[1] if NAME == "jax" else 1
 
 
 def gathered(value: Any) -> list[Any]:
     """Return every process's `value`. All of them must call it."""
     values = [value] * process()[1]
-    if len(values) > 1:
+    if len(values) == 1:
+        return values
+    if NAME == "torch":
         torch.distributed.all_gather_object(values, value)
-    return values
+        return values
+    own = np.frombuffer(pickle.dumps(value), "uint8")
+    longest = int(gathered_numbers(len(own)).max())
+    return list(
+        map(pickle.loads, multihost_utils.process_allgather(np.pad(own, (0, longest - len(own)))))
+    )
+
+
+def gathered_numbers(number: float) -> np.ndarray:
+    """Like `gathered`, as one small tensor, which is cheap enough for every step."""
+    own, count = np.array([number], "float64"), process()[1]
+    if count == 1:
+        return own
+    if NAME == "jax":  # It would round to 32 bits.
+        return multihost_utils.process_allgather(own.view("uint32")).view("float64").ravel()
+    mine = keras.ops.convert_to_tensor(own)
+    every = [torch.empty_like(mine) for _ in range(count)]
+    torch.distributed.all_gather(every, mine)
+    return torch.cat(every).cpu().numpy()
+
+
+def local_value(variable: keras.Variable) -> Tensor:
+    """Return a JAX variable's value on this process's own device, to compute without the others."""
+    return (
+        variable.value
+        if variable.value.is_fully_addressable
+        else variable.value.addressable_data(0)
+    )
 
 
 def summed(values: Any) -> Any:
     """Return the sum over all replicas of a tensor, inside a step. It has no gradient."""
     if NAME == "tensorflow" and replicas() > 1 and (context := tf.distribute.get_replica_context()):
         return context.all_reduce("SUM", keras.tree.map_structure(tf.stop_gradient, values))
-    if process()[1] > 1:
+    if NAME == "torch" and process()[1] > 1:
         values = values.detach().clone()
         torch.distributed.all_reduce(values)
     return values
@@ -92,3 +140,8 @@ def gradient_share() -> float:
 def accumulates_on_several() -> bool:
     """Return whether Keras can accumulate gradients on several devices."""
     return NAME != "tensorflow"
+
+
+def survives_alone() -> bool:
+    """Return whether a process can still set and save weights once another has died."""
+    return NAME != "jax" or process()[1] == 1

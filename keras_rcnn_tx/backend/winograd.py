@@ -10,6 +10,7 @@ import keras
 import numpy as np
 from keras import ops
 
+from keras_rcnn_tx.backend.compiling import EXPORTING
 from keras_rcnn_tx.backend.framework import Tensor, gpu
 from keras_rcnn_tx.backend.kernels import take_rows
 from keras_rcnn_tx.backend.replicas import replicas
@@ -25,8 +26,13 @@ MOST_VALUES = 2**25
 
 def is_faster(inputs: Tensor, kernel: Tensor) -> bool:
     """Return whether `convolve` beats the framework's own kernel, and is precise enough."""
-    # cuDNN makes this choice itself, and tiles would mix the shares of several devices.
-    if gpu() or replicas() > 1 or not all(isinstance(n, int) for n in inputs.shape):
+    # cuDNN and the engines make this choice themselves, and tiles would mix the shares of several devices.
+    if (
+        gpu()
+        or replicas() > 1
+        or EXPORTING.get()
+        or not all(isinstance(n, int) for n in inputs.shape)
+    ):
         return False
     batch, height, width, channels = inputs.shape
     return (

@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from keras_rcnn_tx import __version__, startup
-from keras_rcnn_tx.cli import demo, detection, framework, translation
+from keras_rcnn_tx.cli import demo, detect, detection, framework, translation
 from keras_rcnn_tx.cli.models import load_model, open_model
+from keras_rcnn_tx.data.detection.formats.hub_objects import BOX_FORMATS
 from keras_rcnn_tx.data.detection.formats.id_images import MEANINGS
 from keras_rcnn_tx.data.detection.results import FORMATS
 
@@ -18,6 +19,7 @@ PRECISIONS = ("float32", "mixed_bfloat16", "mixed_float16")
 BACKBONES = ("dinov2", "resnet18", "resnet50", "vgg16", "mobilenetv3")
 DETECTORS = ("faster-rcnn", "fast-rcnn", "sppnet", "rcnn", "detr")
 DETECTOR_PRESETS = ("small", "large", "paper", "voc07-vgg16", "coco-r50-fpn")
+EXPORTS = ("onnx", "litert", "tf_saved_model", "ctranslate2")
 TRANSLATORS = ("transformer", "lstm")
 TRANSLATOR_PRESETS = ("tiny", "small", "base", "big")
 
@@ -52,27 +54,47 @@ def parser(owns_process: bool = True) -> argparse.ArgumentParser:
     _data_options(add, "default: train, or all that is neither val nor test")
     _training_options(add, DETECTOR_PRESETS)
     add("--val", metavar="SPLIT_OR_DATA", help="default: the val split, or a tenth held out")
-    add("--batch-size", type=_positive(int), metavar="IMAGES")
-    add("--model", choices=DETECTORS, dest="family")
+    add(
+        "--batch-size",
+        type=_positive(int),
+        metavar="IMAGES",
+        help="default: 2 on a CPU, 8 on a GPU",
+    )
+    add("--model", choices=DETECTORS, dest="family", help="default: faster-rcnn")
     add("--alternating", action="store_true", help="train a Faster R-CNN in the paper's four steps")
     add("--tile", action=argparse.BooleanOptionalAction, help="default: if the objects need it")
     add("--masks", action="store_true", help="learn the objects' masks too: Mask R-CNN")
     add("--keypoints", action="store_true", help="learn their keypoints too: Keypoint R-CNN")
-    add("--backbone", choices=BACKBONES)
+    add(
+        "--backbone",
+        choices=BACKBONES,
+        help="the network that sees the pixels; default: by the data",
+    )
     add("--weights", help="the backbone's: imagenet (default), random, or a timm checkpoint")
     add("--image-size", type=_positive(int), nargs="+", metavar="PIXELS", help="SHORT [LONG]")
     add("--flip", choices=["none", "horizontal", "vertical", "both"], help="default: by the data")
 
-    add = command("detect", detection.detect)
+    add = command("detect", detect.run)
     _model_options(add)
-    add("images", nargs="+", type=Path, metavar="IMAGE_OR_DIR")
-    add("--min-score", type=float, default=0.5, metavar="X", help="default: 0.5")
+    add(
+        "images", nargs="+", metavar="IMAGE_DIR_OR_VIDEO", help="files, folders, cameras or streams"
+    )
+    add(
+        "--min-score",
+        type=_min_score,
+        action="append",
+        default=[],
+        metavar="[CLASS=]X",
+        help="for all classes or one; may be repeated; default: the stored ones, or 0.5",
+    )
+    add("--classes", nargs="+", metavar="NAME", help="report only these classes")
+    add("--track", action="store_true", help="give each object of a video a lasting id")
     _tile_option(add)
     add("--out", type=Path, metavar="PATH", help="write label files here, in --format")
     add("--format", choices=FORMATS, help="default: coco for .json, csv for .csv")
     add("--ids", metavar="COCO.json", help="take the ids of COCO results from these annotations")
     add("--as-data-set", action="store_true", help="write COCO with its images and categories")
-    add("--draw", type=Path, metavar="DIR", help="write pictures with the boxes here")
+    add("--draw", type=Path, metavar="DIR", help="write pictures and videos with the boxes here")
     _json_option(add)
 
     add = command("train-translator", translation.train)
@@ -81,14 +103,26 @@ def parser(owns_process: bool = True) -> argparse.ArgumentParser:
     _corpus_options(add)
     _training_options(add, TRANSLATOR_PRESETS)
     add("--val", nargs="+", metavar="FILE", help="default: up to 500 sentences held out")
-    add("--batch-size", "--batch-tokens", type=_positive(int), metavar="TOKENS")
-    add("--model", choices=TRANSLATORS, dest="family")
+    add(
+        "--batch-size",
+        "--batch-tokens",
+        type=_positive(int),
+        metavar="TOKENS",
+        help="tokens a side in a batch",
+    )
+    add("--model", choices=TRANSLATORS, dest="family", help="default: transformer")
     add("--prefix", metavar="TEXT", help="put before each source; saved with the model")
-    add("--vocab-size", type=_positive(int), metavar="N")
+    add("--vocab-size", type=_positive(int), metavar="N", help="default: by the corpus's size")
 
     add = command("translate", translation.translate)
     _model_options(add)
-    add("file", metavar="FILE", nargs="?", help="default: standard input")
+    add(
+        "file",
+        metavar="FILE",
+        nargs="?",
+        help="lines of text, or .srt .vtt .po .md .html; default: standard input",
+    )
+    add("--glossary", metavar="G.tsv", help="a table of terms, and how each must be translated")
     _search_options(add)
     add("--n-best", type=_positive(int), metavar="N", help="print JSON lists of texts and scores")
     add("--length-penalty", type=float, metavar="X", help="higher favours longer outputs")
@@ -102,6 +136,11 @@ def parser(owns_process: bool = True) -> argparse.ArgumentParser:
     add("reference", metavar="REFERENCE", nargs="?", help="the translations of DATA")
     _data_options(add, "default: test, or else val, or else everything")
     _tile_option(add)
+    add(
+        "--store-min-scores",
+        action="store_true",
+        help="save each class's best lowest score in the model",
+    )
     add("--report", type=Path, metavar="DIR", help="draw a detector's curves and mistakes here")
     _corpus_options(add)
     _search_options(add)
@@ -109,19 +148,31 @@ def parser(owns_process: bool = True) -> argparse.ArgumentParser:
 
     add = command("export", _export)
     _model_argument(add)
-    add("out", type=Path, metavar="OUT", help="OUT.onnx, or a folder for a SavedModel")
+    add("out", type=Path, metavar="OUT", help="OUT.onnx, OUT.tflite, or a folder")
+    add("--format", choices=EXPORTS, help="default: by the suffix; a folder is a SavedModel")
+    add("--int8", action="store_true", help="compute in 8 bits, which is smaller and faster")
+    add(
+        "--calibrate", metavar="DATA", help="a data set or a folder of images, to set int8's ranges"
+    )
     _search_options(add)
     return root
 
 
 def _export(args: argparse.Namespace) -> None:
-    """Write a model as ONNX or a SavedModel, with a script that runs it without this package."""
+    """Write a model for ONNX Runtime, LiteRT, CTranslate2 or TensorFlow, with a script that runs it."""
     framework.start(args)
     from keras_rcnn_tx.export import check_destination
 
-    check_destination(args.out)
+    check_destination(args.out, args.format)
+    images = detection.calibration_images(args.calibrate) if args.calibrate else None
     model, given = load_model(args.model, args), {"beam_size": args.beam, "prefix": args.prefix}
-    model.export(args.out, **{name: value for name, value in given.items() if value is not None})
+    model.export(
+        args.out,
+        args.format,
+        int8=args.int8,
+        calibrate=images,
+        **{name: value for name, value in given.items() if value is not None},
+    )
 
 
 def _evaluate(args: argparse.Namespace) -> None:
@@ -153,6 +204,18 @@ def _positive(kind: type) -> Callable[[str], Any]:
         return kind(text)
 
     return positive_number
+
+
+def _min_score(text: str) -> tuple[str | None, float]:
+    name, equals, score = text.rpartition("=")
+    return name if equals else None, float(score)
+
+
+def _renaming(text: str) -> tuple[str, str]:
+    old, _, new = text.partition("=")
+    if not (old and new):
+        raise argparse.ArgumentTypeError(f"must be OLD=NEW, not {text}")
+    return old, new
 
 
 def _json_option(add: Callable[..., Any]) -> None:
@@ -193,6 +256,21 @@ def _tile_option(add: Callable[..., Any]) -> None:
 
 def _data_options(add: Callable[..., Any], default_split: str) -> None:
     add("--split", metavar="S", help=default_split)
+    add(
+        "--drop-class",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="treat its objects as background; may be repeated",
+    )
+    add(
+        "--rename-class",
+        type=_renaming,
+        action="append",
+        default=[],
+        metavar="OLD=NEW",
+        help="classes of one new name merge; may be repeated",
+    )
     add("--images", metavar="DIR", help="where the images are, if not near the annotations")
     add(
         "--exif",
@@ -200,6 +278,7 @@ def _data_options(add: Callable[..., Any], default_split: str) -> None:
         default="upright",
         help="the view of rotated photos that was labelled",
     )
+    add("--box-format", choices=BOX_FORMATS, help="of a Parquet file's boxes, if that is unclear")
     add(
         "--mask-values",
         choices=MEANINGS,
@@ -208,14 +287,23 @@ def _data_options(add: Callable[..., Any], default_split: str) -> None:
 
 
 def _training_options(add: Callable[..., Any], presets: tuple[str, ...]) -> None:
-    add("--out", required=True, metavar="M.keras")
+    add("--out", required=True, metavar="M.keras", help="the model; its record goes to M.run/")
     add("--minutes", type=_positive(float), metavar="M", help="for the whole command; default: 10")
     add("--epochs", type=_positive(int), metavar="N", help="in place of --minutes")
     add("--steps", type=_positive(int), metavar="N", help="in place of --minutes")
     add("--from", dest="start", metavar="MODEL", help="fine-tune this model")
     _source_options(add)
     add("--lr", type=_positive(float), help="the peak learning rate")
-    add("--seed", type=lambda text: abs(int(text)), default=0)
+    add(
+        "--seed",
+        type=lambda text: abs(int(text)),
+        default=0,
+        help="for all random draws; default: 0",
+    )
     add("--accumulate", type=_positive(int), metavar="N", help="sum N batches in each update")
-    add("--preset", choices=presets)
+    add(
+        "--preset",
+        choices=presets,
+        help="a size, or a paper's recipe; default: by the data and the time",
+    )
     add("--precision", choices=PRECISIONS, help="default: the fastest on the device")

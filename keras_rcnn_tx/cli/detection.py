@@ -1,37 +1,32 @@
 """The commands for detectors."""
 
-import collections
-import contextlib
-import itertools
-import os
 from argparse import Namespace
-from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import keras_rcnn_tx as krt
-from keras_rcnn_tx.cli.models import model_to_train, on_all_devices, open_model
-from keras_rcnn_tx.cli.output import json_list, print_json, print_table
+from keras_rcnn_tx.cli.models import model_to_train, on_all_devices
+from keras_rcnn_tx.cli.output import print_json, print_table
 from keras_rcnn_tx.console import printable, say, say_problems, tracked
-from keras_rcnn_tx.data import Augmentation, DetectionData, write_detections
+from keras_rcnn_tx.data import Augmentation, DetectionData
 from keras_rcnn_tx.data.detection.folders import find_images
-from keras_rcnn_tx.data.detection.loading import read_detection
-from keras_rcnn_tx.data.detection.own_pictures import is_own_picture, save_picture
-from keras_rcnn_tx.data.detection.results import check_unused
+from keras_rcnn_tx.data.detection.loading import NoLabels, read_detection
+from keras_rcnn_tx.data.detection.own_pictures import save_picture
+from keras_rcnn_tx.data.detection.review import review
 from keras_rcnn_tx.data.detection.sizing import default_anchor_coverage
 from keras_rcnn_tx.data.detection.splits import SPELLINGS
 from keras_rcnn_tx.evaluation import score_detections
 from keras_rcnn_tx.evaluation.detection import check_scorable
 from keras_rcnn_tx.evaluation.unseen import unseen
 from keras_rcnn_tx.plots import plot_box_sizes, plot_class_counts, plot_samples, write_report
-from keras_rcnn_tx.plots.boxes import draw_detections, free_path, picture_paths
+from keras_rcnn_tx.plots.boxes import free_path
 from keras_rcnn_tx.runtime.errors import InputError, listing
-from keras_rcnn_tx.runtime.images.frames import Frames, place_as_json
+from keras_rcnn_tx.runtime.instances import labels_of
 
 
 def inspect(args: Namespace) -> None:
     """Count a data set's images and boxes, and list what is amiss."""
-    data = read_detection(args.data, args.split, args.images, args.exif, args.mask_values)
+    [data] = _with_class_options(args, _read(args, args.data, args.split))
     data = data.readable(lambda checks: tracked(checks, len(data), "decoding"))
     counts = data.class_counts()
     report = {
@@ -45,6 +40,7 @@ def inspect(args: Namespace) -> None:
         "splits": data.splits,
         "classes": counts,
         "problems": data.problems,
+        "warnings": (warnings := review(data)),
     }
     if args.plots:
         args.plots.mkdir(parents=True, exist_ok=True)
@@ -74,6 +70,25 @@ def inspect(args: Namespace) -> None:
     print(f"splits: {', '.join(f'{name} {n}' for name, n in data.splits.items()) or 'none'}\n")
     print_table(("class", "boxes"), counts.items())
     print(f"\n{len(data.problems)} problems", *map(printable, data.problems), sep="\n  ")
+    if warnings:
+        print(f"\n{len(warnings)} warnings", *map(printable, warnings), sep="\n  ")
+
+
+def _read(args: Namespace, source: str, split: str | None) -> DetectionData:
+    return read_detection(source, split, args.images, args.exif, args.mask_values, args.box_format)
+
+
+def _with_class_options(args: Namespace, *data_sets: Any) -> list[Any]:
+    """Drop and rename classes in each of `data_sets` that has them. One of them may be None."""
+    renames = dict(args.rename_class)
+    known = [name for data in data_sets if data is not None for name in data.class_names]
+    labels_of([*args.drop_class, *renames], list(dict.fromkeys(known)))
+
+    def changed(data: DetectionData) -> DetectionData:
+        data = data.without_classes(*(name for name in args.drop_class if name in data.class_names))
+        return data.renamed({old: new for old, new in renames.items() if old in data.class_names})
+
+    return [changed(data) if data and (renames or args.drop_class) else data for data in data_sets]
 
 
 def _keypoint_counts(data: DetectionData) -> dict[str, int]:
@@ -88,12 +103,13 @@ def train(args: Namespace) -> None:
     """Train a detector on labelled images."""
     budget = krt.training.Budget(args.minutes, args.epochs, args.steps, args.started)
     data, validation = krt.training.load_training_splits(
-        args.data, args.split, args.images, args.exif, args.mask_values
+        args.data, args.split, args.images, args.exif, args.mask_values, args.box_format
     )
     if args.val:
         is_split = args.val.lower() in SPELLINGS or not Path(args.val).exists()
         source, split = (args.data, args.val) if is_split else (args.val, None)
-        validation = read_detection(source, split, args.images, args.exif, args.mask_values)
+        validation = _read(args, source, split)
+    data, validation = _with_class_options(args, data, validation)
     flips: dict[str, Any] = {
         f"flip_{way}": args.flip in (way, "both") for way in ("horizontal", "vertical")
     }
@@ -120,99 +136,17 @@ def train(args: Namespace) -> None:
     )
 
 
-def detect(args: Namespace) -> int:
-    """Find objects in images."""
-    paths, others = find_images(args.images)
-    if not any(path.exists() for path in paths):
-        rest = f" These are not photos that Pillow reads: {listing(others)}." if others else ""
-        raise InputError(f"There are no images at {listing(args.images)}.{rest}")
-    if not 0 <= args.min_score <= 1:
-        raise InputError(f"--min-score must lie in 0..1, not {args.min_score}.")
-    form = args.format or {".json": "coco", ".csv": "csv"}.get(args.out and args.out.suffix.lower())
-    if bool(form) != bool(args.out) or ((args.ids or args.as_data_set) and form != "coco"):
-        raise InputError(
-            "Label files need both --out and --format, and --ids and --as-data-set are for coco."
-        )
-    if args.out:
-        check_unused(args.out)
-    ids_from = (
-        read_detection(args.ids, images=os.path.commonpath(_folders(paths))) if args.ids else None
-    )
-    model, failures = open_model(args, "detect"), []
-    _say_left_out(others)
-    frames = Frames(paths, model.stretch_deep)
-    names = [_frame_path(*place) for place in frames.places]
-    pictures = picture_paths(names, args.draw) if args.draw else {}
-    if form and (stacks := [path for path, frame in frames.places if frame == 0]):
-        say(f"note: label files have no frames, so they hold only the first of {listing(stacks)}.")
-
-    def answers(show: Callable[[dict[str, Any]], None]) -> Iterator[Any]:
-        stream = model.stream(frames, args.min_score, yield_errors=True)
-        canvases = iter(frames) if args.draw else itertools.repeat(None)
-        for (path, frame), found in zip(
-            frames.places, tracked(stream, len(frames), "detecting"), strict=True
-        ):
-            canvas: Any = next(canvases)
-            if isinstance(found, InputError):
-                failures.append(path)
-                say(f"keras-rcnn-tx: error: {found}")
-            else:
-                if args.draw:
-                    picture = pictures[_frame_path(path, frame)]
-                    save_picture(draw_detections(canvas, found), picture)
-                show(place_as_json(path, frame) | found.as_json())
-            if not frame:
-                yield found
-
-    with json_list() if args.json else contextlib.nullcontext(_print_detections) as show:
-        if form:
-            write_detections(
-                args.out, form, paths, answers(show), model.category_ids, ids_from, args.as_data_set
-            )
-        else:
-            collections.deque(answers(show), maxlen=0)
-    return 2 if failures else 0
-
-
-def _say_left_out(files: list[Path]) -> None:
-    kinds = collections.defaultdict(list)
-    for file in files:
-        if is_own_picture(file):
-            kinds["pictures that this package drew", ""].append(file)
-        else:
-            kinds["no image that Pillow reads", file.suffix.lower()].append(file)
-    for (reason, _), alike in kinds.items():
-        say(f"note: left out, as {reason}: {listing(alike)}.")
-
-
-def _frame_path(path: Path, frame: int | None) -> Path:
-    """Return the name that a frame would have as a file of its own."""
-    return path if frame is None else path.with_name(f"{path.stem}.frame{frame}{path.suffix}")
-
-
-def _folders(paths: list[Path]) -> set[Path]:
-    return {path.absolute().parent for path in paths}
-
-
-def _print_detections(result: dict[str, Any]) -> None:
-    frame = f", frame {result['frame']}" if "frame" in result else ""
-    print(f"{printable(result['image'])}{frame}: {len(result['detections'])} found")
-    for row in result["detections"]:
-        print(
-            f"  {printable(row['label'])}  {row['score']:.2f} ",
-            *(round(edge) for edge in row["box"]),
-            *([f" area {row['area']}"] if "area" in row else []),
-            *(f" ({x:.0f}, {y:.0f})" for x, y, _ in row.get("keypoints", ())),
-        )
-
-
 def evaluate(args: Namespace, model: Any) -> None:
     if args.reference:
         raise InputError(
             f"{args.model} is a detector, which is scored on one data set, without a REFERENCE."
         )
-    data = read_detection(args.data, args.split, args.images, args.exif, args.mask_values)
-    if not args.split and (split := next((s for s in ("test", "val") if s in data.splits), None)):
+    if args.store_min_scores and Path(args.model).suffix != ".keras":
+        raise InputError("--store-min-scores writes into the model, which must be a .keras file.")
+    [data] = _with_class_options(args, _read(args, args.data, args.split))
+    # What is chosen on the test split would flatter its scores.
+    usual = ("val", "test") if args.store_min_scores else ("test", "val")
+    if not args.split and (split := next((s for s in usual if s in data.splits), None)):
         data = data.subset(sample for sample in data if split in sample.splits)
         say(f"Scoring the {split} split.")
     say_problems(data.problems)
@@ -227,6 +161,9 @@ def evaluate(args: Namespace, model: Any) -> None:
         write_report(args.report, found, data)
     if scores["classes_unknown_to_model"]:
         say(f"note: the model lacks {listing(scores['classes_unknown_to_model'])}; these score 0.")
+    best = {n: row["best_min_score"] for n, row in scores["classes"].items() if row["best_f1"]}
+    if args.store_min_scores:
+        _store_min_scores(args.model, best)
     if args.json:
         return print_json(scores)
     print(
@@ -252,3 +189,22 @@ def evaluate(args: Namespace, model: Any) -> None:
     )
     print_table(header, ((name, *row.values()) for name, row in scores["classes"].items()))
     print("\nPrecision and recall are at a score of 0.5 and an IoU of 0.5.")
+    print("To use 'from score', give detect --min-score CLASS=X, or add --store-min-scores here.")
+
+
+def calibration_images(source: str) -> Any:
+    """Return a data set's images but for its test split, or else the images in a folder without labels."""
+    try:
+        data = read_detection(source)
+    except NoLabels:
+        return find_images([Path(source)])[0]
+    return data.subset([sample for sample in data if "test" not in sample.splits] or data)
+
+
+def _store_min_scores(path: str, floors: dict[str, float]) -> None:
+    import keras
+
+    model = keras.saving.load_model(path)  # as it was saved, with its optimizer and its precision
+    model.class_min_scores = floors
+    model.save(path)
+    say(f"Stored a lowest score for each of {len(floors)} classes in {path}.")

@@ -30,6 +30,8 @@ def start(args: Namespace) -> None:
     reuse_freed_memory()
     with _without_notices():
         devices = importlib.import_module("keras_rcnn_tx.devices")
+        if "minutes" in args:  # a training command
+            importlib.import_module("keras_rcnn_tx.backend").join_processes()
         devices.keep_compiled_programs()
         devices.has_card()
 

@@ -1,6 +1,8 @@
 """The model of a command, and the devices that it trains on."""
 
 import functools
+import os
+import traceback
 from argparse import Namespace
 from collections.abc import Callable
 from pathlib import Path
@@ -93,6 +95,14 @@ def on_all_devices(train: Callable[[Namespace], None]) -> Callable[[Namespace], 
         if accumulates and not krt.backend.accumulates_on_several():
             return train(args)
         with krt.devices.all_devices():
-            train(args)
+            try:
+                train(args)
+            except Exception as error:
+                if args.owns_process and not (
+                    krt.backend.survives_alone() or isinstance(error, InputError)
+                ):
+                    traceback.print_exc()
+                    os._exit(1)  # JAX's own exit would wait minutes for a process that is gone.
+                raise
 
     return run

@@ -16,6 +16,7 @@ from keras_rcnn_tx.data import ParallelText, load_parallel
 from keras_rcnn_tx.data.text.corpus import read_pairs
 from keras_rcnn_tx.evaluation import evaluate_translator
 from keras_rcnn_tx.evaluation.unseen import unseen
+from keras_rcnn_tx.runtime.documents import is_document
 from keras_rcnn_tx.runtime.errors import InputError
 from keras_rcnn_tx.runtime.fingerprints import of_sentences
 from keras_rcnn_tx.runtime.text.lines import ArrivingLines, read_lines
@@ -64,13 +65,21 @@ def _suggest_t5(source: str, target: str) -> None:
 
 
 def translate(args: Namespace) -> None:
-    """Translate each line of a file, or of standard input."""
+    """Translate a document, or each line of a file or of standard input."""
+    glossary = _read_glossary(args.glossary) if args.glossary else None
     model = open_model(args, "translate")
     given = {
         name: getattr(args, name)
         for name in ("n_best", "temperature", "top_k", "seed", "length_penalty")
     }
     options = {name: value for name, value in given.items() if value is not None}
+    options["glossary"] = glossary
+    if args.file and is_document(args.file):
+        text = model.translate_document(
+            args.file, beam_size=args.beam, prefix=args.prefix, **options
+        )
+        sys.stdout.buffer.write(text.encode())  # with its own line ends
+        return
     with contextlib.ExitStack() as stack:
         lines: Iterable[str]
         if args.file in (None, "-"):
@@ -86,6 +95,21 @@ def translate(args: Namespace) -> None:
                 else found,
                 flush=True,
             )
+
+
+def _read_glossary(path: str) -> dict[str, str]:
+    terms: dict[str, str] = {}
+    for source, target in read_pairs(path):
+        source, target = source.strip(), target.strip()
+        if not (source and target):
+            raise InputError(
+                f"{path}: '{source or target}' lacks its other half. Give each term a translation."
+            )
+        if terms.setdefault(source, target) != target:
+            raise InputError(
+                f"{path}: '{source}' is both '{terms[source]}' and '{target}'. Keep one."
+            )
+    return terms
 
 
 def evaluate(args: Namespace, model: Any) -> None:

@@ -99,7 +99,8 @@ class Steps(keras.utils.PyDataset):
 
     def __init__(self, batches: Batches, first_step: int = 0, parts: int = 1) -> None:
         super().__init__()
-        self.batches = copy.copy(batches)
+        self.batches = batches
+        self._epochs: dict[int, Batches | None] = {}
         self.first_step = first_step
         self.parts = parts
         self.uniform = batches.uniform
@@ -109,22 +110,30 @@ class Steps(keras.utils.PyDataset):
         return None
 
     def __getitem__(self, index: int) -> Any:
-        return self.batches[self._turn_to(index)]
+        batches, place = self._place(index)
+        return batches[place]
 
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, itertools.count())
 
     def size(self, index: int) -> int:
-        return self.batches.size(self._turn_to(index))
+        batches, place = self._place(index)
+        return batches.size(place)
 
     def rows(self, index: int, rows: np.ndarray) -> Any:
-        return self.batches.rows(self._turn_to(index), rows)
+        batches, place = self._place(index)
+        return batches.rows(place, rows)
 
     def describe(self, index: int) -> list[str]:
-        return self.batches.describe(self._turn_to(index))
+        batches, place = self._place(index)
+        return batches.describe(place)
 
-    def _turn_to(self, index: int) -> int:
+    def _place(self, index: int) -> tuple[Batches, int]:
+        """Each epoch has its own copy of the batches, so that threads can work on two at once."""
         epoch, place = divmod(self.first_step + index, len(self.batches))
-        if epoch != self.batches.epoch:
-            self.batches.start_epoch(epoch)
-        return place
+        if (batches := self._epochs.get(epoch)) is None:
+            batches = copy.copy(self.batches)
+            if batches.epoch != epoch:
+                batches.start_epoch(epoch)
+            self._epochs = {epoch: batches, epoch - 1: self._epochs.get(epoch - 1)}
+        return batches, place

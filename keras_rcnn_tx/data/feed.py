@@ -1,7 +1,7 @@
 """Batches on their way into `fit`: read ahead, and shared evenly between devices."""
 
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any
 
 import keras
@@ -9,6 +9,10 @@ import numpy as np
 
 from keras_rcnn_tx import backend
 from keras_rcnn_tx.data.batches import Batches, Steps
+from keras_rcnn_tx.runtime.machine import cores
+
+#: The images of one batch are decoded side by side, and keep about so many cores busy.
+CORES_A_BATCH, MOST_AHEAD = 4, 16
 
 
 class ArrayBatches(Batches):
@@ -24,7 +28,7 @@ class ArrayBatches(Batches):
 
 
 class Feed(keras.utils.PyDataset):
-    """Makes each of `batches` while the one before it trains.
+    """Makes `batches` while those before them train: one at a time, or for a GPU as the cores allow.
 
     With several devices, a batch is filled to a multiple of their number with rows whose targets
     are `blank` and count for nothing. With several processes, each makes only its own rows. `Steps`
@@ -40,7 +44,8 @@ class Feed(keras.utils.PyDataset):
         self.parts = getattr(batches, "parts", 1)
         self.uniform = batches.uniform
         self.is_shuffled = getattr(batches, "training", True)
-        self._thread = ThreadPoolExecutor(1)
+        self._ahead = max(min(cores() // CORES_A_BATCH, MOST_AHEAD), 1) if backend.gpu() else 1
+        self._threads = ThreadPoolExecutor(self._ahead)
         self._next: dict[int, Future[Any]] = {}
         if self.processes > 1 and isinstance(batches, Batches):
             batches.seed = backend.gathered(batches.seed)[0]
@@ -54,10 +59,9 @@ class Feed(keras.utils.PyDataset):
         return len(self.batches)
 
     def __getitem__(self, index: int) -> Any:
-        batch = self._next.get(index) or self._thread.submit(self._made, index)
-        more = index + 1 != self.num_batches
-        self._next = {index + 1: self._thread.submit(self._made, index + 1)} if more else {}
-        return batch.result()
+        wanted = range(index, min(index + 1 + self._ahead, self.num_batches or 2**62))
+        self._next = {i: self._next.get(i) or self._threads.submit(self._made, i) for i in wanted}
+        return self._next.pop(index).result()
 
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(self.num_batches or 2**62))
@@ -66,7 +70,8 @@ class Feed(keras.utils.PyDataset):
         self.batches.on_epoch_begin()
 
     def on_epoch_end(self) -> None:
-        self._thread.submit(self.batches.on_epoch_end).result()  # after the batch that is under way
+        wait(self._next.values())
+        self.batches.on_epoch_end()
         self._next = {}
 
     def _made(self, index: int) -> Any:

@@ -1,7 +1,7 @@
 """Which objects a detector misses or mistakes, and what it sees that is not there."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,12 +9,19 @@ from keras_rcnn_tx.data import DetectionData, Detections, Sample
 from keras_rcnn_tx.evaluation.detection import in_the_datas_classes
 from keras_rcnn_tx.runtime.boxes import areas, mostly_inside, overlaps
 
+#: Boxes that overlap less than this have nothing to do with each other.
+NEAR_IOU = 0.1
+
 
 class Mistake(NamedTuple):
     sample: Sample
     box: np.ndarray
     name: str
     score: float  # for a miss, the best that the object got under its own class
+    why: str = ""
+    other_box: np.ndarray | None = (
+        None  # for a miss the nearest detection, for a false alarm the object
+    )
 
 
 class Mistakes(NamedTuple):
@@ -52,12 +59,56 @@ def find_mistakes(
         for box, label in zip(objects.boxes[wrong], objects.labels[wrong], strict=True):
             near = (overlaps(box[None], every.boxes)[0] >= 0.5) & (every.labels == label)
             best = float(every.scores[near].max(initial=0))
-            mistakes.misses.append(Mistake(sample, box, names[label], best))
+            mistakes.misses.append(
+                Mistake(
+                    sample, box, names[label], best, *_why_missed(box, label, best, seen, min_score)
+                )
+            )
         alarms[partner[wrong & (partner >= 0)]] = True
         for box, label, score in zip(
             *(x[alarms] for x in (seen.boxes, seen.labels, seen.scores)), strict=True
         ):
-            mistakes.false_alarms.append(Mistake(sample, box, names[label], float(score)))
+            mistakes.false_alarms.append(
+                Mistake(
+                    sample, box, names[label], float(score), *_why_false(box, label, objects, names)
+                )
+            )
     mistakes.misses.sort(key=lambda miss: (miss.score, -areas(miss.box)))
     mistakes.false_alarms.sort(key=lambda alarm: -alarm.score)
     return mistakes
+
+
+def _why_missed(
+    box: np.ndarray, label: int, best: float, seen: Detections, min_score: float
+) -> tuple[str, Any]:
+    overlap, index = _nearest(box, seen.boxes)
+    if overlap >= 0.5 and seen.labels[index] != label:
+        return f"taken for {seen.names[index]}", seen.boxes[index]
+    if overlap >= 0.5:
+        return "its box went to a neighbour", seen.boxes[index]
+    if best:
+        return f"scored {best:.2f}, under {min_score:g}", None
+    if overlap >= NEAR_IOU:
+        return f"the nearest box overlaps only {overlap:.2f}", seen.boxes[index]
+    return "nothing was found here", None
+
+
+def _why_false(
+    box: np.ndarray, label: int, objects: Sample, names: Sequence[str]
+) -> tuple[str, Any]:
+    overlap, index = _nearest(box, objects.boxes)
+    if overlap < NEAR_IOU:
+        return "nothing is labelled here", None
+    name, other = names[objects.labels[index]], objects.boxes[index]
+    if overlap < 0.5:
+        return f"overlaps a true {name} only {overlap:.2f}", other
+    return (
+        f"a second box on a true {name}"
+        if objects.labels[index] == label
+        else f"the truth is {name}"
+    ), other
+
+
+def _nearest(box: np.ndarray, others: np.ndarray) -> tuple[float, int]:
+    near = np.append(overlaps(box[None], others)[0], 0)
+    return float(near.max()), int(near.argmax())

@@ -1,12 +1,20 @@
-"""Writing a detector's graph as ONNX, with its settings inside."""
+"""Writing a detector's graph as ONNX, with its settings inside.
 
+The graph loops over a batch, and cuts the padding off each image. So the loop's body needs no masks
+between its convolutions, keeps one layout, and has the engine's own NMS.
+"""
+
+import tempfile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from keras_rcnn_tx.backend.private import only_onnx_passes
-from keras_rcnn_tx.runtime.engines import FLOOR_CONSTANT, SETTINGS_KEY
+from keras_rcnn_tx.export import onnx_loop, saved_model
+from keras_rcnn_tx.export.plans import Plan
+from keras_rcnn_tx.models import KerasBackbone
+from keras_rcnn_tx.runtime.engines import SETTINGS_KEY
 from keras_rcnn_tx.runtime.errors import InputError
 
 OPSET = 18
@@ -14,27 +22,41 @@ OPSET = 18
 PASSES = ("optimize_transpose", "fold_constants", "remove_identity")
 
 
-def write(function: Any, floor: float | None, settings: str, path: Path) -> None:
-    """Write the traced `function`, whose last input becomes the constant `floor`."""
+def write(model: Any, plan: Plan, settings: str, path: Path) -> None:
     import onnx
     from tf2onnx import convert
 
+    # A backbone from elsewhere sees the padding, so its answers need the padding that `detect` gives.
+    crops = not isinstance(model.backbone, KerasBackbone)
+    shapes = {name: (1, *shape[1:]) for name, shape in plan.shapes.items()}
+    function = saved_model.traced(plan._replace(shapes=shapes), is_unpadded=crops)["serve"]
     with only_onnx_passes(PASSES):
-        model, _ = convert.from_function(
+        single, _ = convert.from_function(
             function, function.input_signature, OPSET, custom_rewriter=[_exactly, _without_erfc]
         )
-    del model.graph.input[-1]
-    model.graph.initializer.append(
-        onnx.numpy_helper.from_array(np.array(floor, "float32"), FLOOR_CONSTANT)
-    )
-    model.metadata_props.add(key=SETTINGS_KEY, value=settings)
     try:  # The converter only logs an op that it does not know.
-        onnx.checker.check_model(model)
+        onnx.checker.check_model(single)
     except onnx.checker.ValidationError as error:
         raise InputError(
             f"ONNX cannot express this model: {str(error).splitlines()[0]}. Export a SavedModel."
         ) from error
-    path.write_bytes(model.SerializeToString())
+    whole = onnx_loop.around(_lean(single), plan.floor or 0, crops, bool(model.details))
+    whole.metadata_props.add(key=SETTINGS_KEY, value=settings)
+    path.write_bytes(whole.SerializeToString())
+
+
+def _lean(model: Any) -> Any:
+    """Have ONNX Runtime fold constants, biases and transposes. At this level it writes standard ops."""
+    import onnx
+    import onnxruntime
+
+    with tempfile.TemporaryDirectory() as folder:
+        options = onnxruntime.SessionOptions()
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+        options.optimized_model_filepath = f"{folder}/lean.onnx"
+        options.log_severity_level = 3
+        onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+        return onnx.load(options.optimized_model_filepath)
 
 
 def _exactly(graph: Any, nodes: list[Any]) -> list[Any]:

@@ -18,7 +18,7 @@ from keras_rcnn_tx.runtime.errors import InputError
 from keras_rcnn_tx.runtime.selective_search import SelectiveSearch
 
 #: An engine's scores may differ by this much from the model's.
-TOLERANCE = 0.02
+TOLERANCE, INT8_TOLERANCE = 0.02, 0.15
 #: No stride divides these sides, which is where converters go wrong.
 TRIAL_SIZE = (91, 123)
 
@@ -29,7 +29,7 @@ class Plan(NamedTuple):
     shapes: Mapping[str, tuple[int | None, ...]]  # of each input
     settings: Mapping[str, Any]  # the arguments of the runtime's class
     trial: Mapping[str, np.ndarray]  # inputs on which the export is tried
-    agree: Callable[[Any, Any], bool]  # of the model's and the export's outputs for those
+    agree: Callable[[Any, Any, float], bool]  # of both sides' outputs for those, and a tolerance
     floor: float | None = None  # if there is one, it is the last argument of "serve"
     files: Mapping[str, bytes] = {}
 
@@ -43,6 +43,7 @@ def planner_of(model: Any) -> Callable[..., Plan]:
 def _detector(model: Detector) -> Plan:
     settings = {k: v for k, v in vars(model.pipeline()).items() if k not in ("run", "batch_size")}
     settings |= {k: getattr(model, k) for k in ("category_ids", "min_score", "trained_on")}
+    settings["class_min_scores"] = list((model.class_min_scores or {}).items())
     [scene] = draw_scenes(1, TRIAL_SIZE)
     shapes: dict[str, Any] = {"images": (None, None, None, 3)}
     trial = {"images": np.array([scene.image], "float32")}
@@ -62,12 +63,14 @@ def _detector(model: Detector) -> Plan:
     )
 
 
-def _same_best_box(ours: Any, theirs: Any) -> bool:
+def _same_best_box(ours: Any, theirs: Any, tolerance: float) -> bool:
     """Rounding may reorder boxes of like scores, so only one that stands out must be there."""
     scores = ours["confidence"][0]
-    stands_out = scores[0] > scores[-1] + TOLERANCE
-    is_there = overlaps(ours["boxes"][0, :1], theirs["boxes"][0]).max() > 0.9
-    return abs(theirs["confidence"].max() - scores[0]) < TOLERANCE and (is_there or not stands_out)
+    stands_out = scores[0] > scores[-1] + tolerance
+    is_there = overlaps(ours["boxes"][0, :1], theirs["boxes"][0]).max() > min(
+        0.9, 1 - 3 * tolerance
+    )
+    return abs(theirs["confidence"].max() - scores[0]) < tolerance and (is_there or not stands_out)
 
 
 def _translator(model: Translator, beam_size: int = 4, prefix: str | None = None) -> Plan:
@@ -81,8 +84,8 @@ def _translator(model: Translator, beam_size: int = 4, prefix: str | None = None
         files["tokenizer.json"] = json.dumps(model.tokenizer.get_config()).encode()
         files["tokenizer.model"] = base64.b64decode(model.tokenizer.model)
 
-    def agree(ours: Any, theirs: Any) -> bool:
-        return np.allclose(ours["scores"], theirs["scores"], atol=TOLERANCE)
+    def agree(ours: Any, theirs: Any, tolerance: float) -> bool:
+        return np.allclose(ours["scores"], theirs["scores"], atol=tolerance)
 
     trial = {"source": np.array([[model.source_size - 1, model.end_id]], "int32")}
     return Plan("translate", graphs, {"source": (None, None)}, settings, trial, agree, files=files)

@@ -4,14 +4,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from keras_rcnn_tx.backend.compiling import EXPORTING
+from keras_rcnn_tx.backend.compiling import EXPORTING, ONE_IMAGE, UNPADDED
 from keras_rcnn_tx.export.destination import GRAPH_NAME
 from keras_rcnn_tx.export.plans import Plan
 from keras_rcnn_tx.runtime.engines import FLOOR_CONSTANT, SETTINGS_FILE
 
 
-def traced(plan: Plan) -> dict[str, Any]:
-    """Return each of the plan's graphs as a `tf.function` of inputs of any size."""
+def traced(plan: Plan, is_unpadded: bool = False) -> dict[str, Any]:
+    """Return each of the plan's graphs as a `tf.function` of inputs of its shapes."""
     import tensorflow as tf
 
     signature = [
@@ -22,7 +22,8 @@ def traced(plan: Plan) -> dict[str, Any]:
 
     def trace(graph: Callable[..., Any]) -> Any:
         def function(*inputs: Any) -> Any:
-            with EXPORTING.set(True):
+            is_single = signature[0].shape[0] == 1
+            with EXPORTING.set(True), ONE_IMAGE.set(is_single), UNPADDED.set(is_unpadded):
                 return graph(**{spec.name: x for spec, x in zip(signature, inputs, strict=True)})
 
         function.__name__ = GRAPH_NAME
@@ -51,3 +52,14 @@ def write(model: Any, functions: dict[str, Any], plan: Plan, settings: str, path
     tf.saved_model.save(holder, str(path), holder.serve.get_concrete_function())
     for name, content in {**plan.files, SETTINGS_FILE: settings.encode()}.items():
         (path / name).write_bytes(content)
+
+
+def as_litert(function: Any, int8: bool) -> bytes:
+    """Return a traced `function` in built-in ops alone."""
+    import tensorflow as tf
+
+    holder = tf.Module()
+    holder.weights = list((concrete := function.get_concrete_function()).variables)
+    converter = tf.lite.TFLiteConverter.from_concrete_functions([concrete], holder)
+    converter.optimizations = [tf.lite.Optimize.DEFAULT] if int8 else []
+    return converter.convert()

@@ -6,7 +6,7 @@
 In Python, `load()(images, min_score)` gives a `Detections` for each image, and `load()(lines)` gives
 their translations.
 
-The engine is ONNX Runtime for an ONNX file, and TensorFlow for a SavedModel. A translator also needs
+The engine is onnxruntime, ai-edge-litert, ctranslate2 or TensorFlow. A translator also needs
 SentencePiece, and selective search opencv-contrib-python-headless. HEIC files need pillow-heif, and
 colour files of more than 8 bits need imagecodecs and tifffile.
 """

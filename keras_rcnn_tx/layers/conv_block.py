@@ -9,6 +9,7 @@ import keras
 from keras import ops
 
 from keras_rcnn_tx.backend import Shape, Tensor, convolve
+from keras_rcnn_tx.backend.compiling import EXPORTING
 from keras_rcnn_tx.layers.initializers import normal
 from keras_rcnn_tx.ops.anchors import subsample, zero_outside
 from keras_rcnn_tx.serialization import Layer, register
@@ -89,7 +90,7 @@ class ConvBlock(Layer):
 
     def _convolve(self, inputs: Tensor, kernel: Tensor) -> Tensor:
         kernel, padding, strides = ops.cast(kernel, inputs.dtype), "same", self.strides
-        if strides > 1 and self.kernel_size == 1:
+        if strides > 1 and self.kernel_size == 1 and not EXPORTING.get():
             # oneDNN's backward pass of a narrow, strided 1×1 convolution writes out of bounds.
             inputs, strides = subsample(inputs, strides), 1
         elif strides > 1:

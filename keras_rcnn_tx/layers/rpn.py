@@ -3,6 +3,7 @@
 Shapes: B images, A anchors over all maps, k anchors a cell, R proposals.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -25,6 +26,9 @@ class RPN(Float32Layer):
     `depth` 3×3 convolutions of `channels` feed two 1×1 convolutions, for 2k softmax scores
     (background, object) and 4k deltas. The best `candidates` of each map go into NMS, which keeps
     `proposals` boxes; training may have other numbers.
+
+    `anchors` know the stride of their map: the image's pixels between two cells. Without them it takes
+    the paper's nine, scaled to `stride`. That is 16, unless a Functional graph shows it to be another.
 
     Takes a map or a list of maps. In a padded batch it also takes `image_size` [B, 2], and
     `grown_size` if the maps cover more than that. Returns a dict of:
@@ -50,10 +54,15 @@ class RPN(Float32Layer):
         training_proposals: int | None = None,
         nms_threshold: float = 0.7,
         train_on_border: bool = True,
+        stride: int | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.anchors = anchors or Anchors(name="anchors")
+        if anchors and stride:
+            raise ValueError("Anchors have their own strides, so pass either them or stride.")
+        self.anchors = anchors or _paper_anchors(stride or 16)
+        self.stride = None  # The anchors hold it.
+        self._is_stride_open = not (anchors or stride)
         self.channels = channels
         self.depth = depth
         self.candidates = candidates
@@ -69,6 +78,22 @@ class RPN(Float32Layer):
         ]
         self.scorer = ConvBlock(2 * self.anchors.per_cell, name="scorer", **shared)
         self.regressor = ConvBlock(4 * self.anchors.per_cell, name="regressor", **shared)
+
+    def __call__(self, features: Any, *args: Any, **kwargs: Any) -> Any:
+        if self._is_stride_open or not (args or "image_size" in kwargs):
+            self._settle_stride(_stride_in_graph(keras.tree.flatten(features)[0]))
+        self._is_stride_open = False
+        return super().__call__(features, *args, **kwargs)
+
+    def _settle_stride(self, stride: int | None) -> None:
+        if stride is None or stride == self.anchors.strides[0]:
+            return
+        if not self._is_stride_open:
+            raise ValueError(
+                f"This map has the stride {stride}, but the anchors are for {self.anchors.strides[0]}, so "
+                f"their boxes would miss the image. Pass Anchors(strides=[{stride}])."
+            )
+        vars(self.anchors).update(sizes=_paper_anchors(stride).sizes, strides=(stride,))
 
     def build(self, features_shape: Shape) -> None:
         shape = features_shape[0] if keras.tree.is_nested(features_shape[0]) else features_shape
@@ -136,3 +161,25 @@ class RPN(Float32Layer):
             "deltas": keras.KerasTensor((batch, count, 4)),
             "inside": keras.KerasTensor((batch, count), "bool"),
         }
+
+
+def _paper_anchors(stride: int) -> Anchors:
+    return Anchors([[8 * stride, 16 * stride, 32 * stride]], strides=[stride], name="anchors")
+
+
+def _stride_in_graph(features: Any) -> int | None:
+    """Return the stride of a map that a Functional graph makes from one image, and else None."""
+    if not keras.backend.is_keras_tensor(features):
+        return None
+    sources = keras.utils.get_source_inputs(features)
+    images = [
+        x for x in sources if len(x.shape) == 4 and x.shape[-1] in (1, 3, 4) and x is not features
+    ]
+    if len(sources) != 1 or not images:
+        return None
+    side, cells = images[0].shape[1], features.shape[1]
+    if side is None:
+        probe = keras.KerasTensor((1, 512, images[0].shape[2] or 512, images[0].shape[3]))
+        side, cells = 512, keras.Model(images[0], features).compute_output_spec(probe).shape[1]
+    # Convolutions without padding take a few cells off, which changes no stride.
+    return cells and (side // cells if side % cells == 0 else 2 ** round(math.log2(side / cells)))

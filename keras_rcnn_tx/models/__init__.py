@@ -19,6 +19,7 @@ from keras_rcnn_tx.models.detection.faster_rcnn import FasterRCNN
 from keras_rcnn_tx.models.detection.proposal_detector import ProposalDetector
 from keras_rcnn_tx.models.detection.rcnn import RCNN
 from keras_rcnn_tx.models.detection.region_detector import RegionDetector
+from keras_rcnn_tx.models.detection.rpn_loss import RPNLoss
 from keras_rcnn_tx.models.detection.set_loss import Matches
 from keras_rcnn_tx.models.translation.generation import SearchOptions
 from keras_rcnn_tx.models.translation.lstm import LSTMTranslator

@@ -141,9 +141,10 @@ class TaskModel(Fitting, Saving, Functional):
                 "would do nothing. Replace a loss through the constructor's `losses=`, and score "
                 "with a callback from keras_rcnn_tx.evaluation."
             )
-        backend.check_jit_compile(jit_choice := kwargs.get("jit_compile", "auto"))
-        self.jit_choice = jit_choice
-        super().compile(optimizer, **kwargs)
+        self.jit_choice = kwargs.pop("jit_compile", "auto")
+        super().compile(
+            optimizer, jit_compile=backend.usable_jit_compile(self.jit_choice), **kwargs
+        )
         inner = getattr(self.optimizer, "inner_optimizer", self.optimizer)
         if getattr(inner, "gradient_accumulation_steps", None) and backend.gradient_share() < 1:
             raise InputError(
@@ -155,9 +156,11 @@ class TaskModel(Fitting, Saving, Functional):
         self.forget_compiled_functions()
 
     def export(self, filepath: Any, format: str | None = None, **options: Any) -> None:
-        """Write NAME.onnx or a SavedModel's folder in float32, with a script that runs it.
+        """Write the model for another engine, with a script that runs it.
 
-        A translator takes the `options` `beam_size` and `prefix`.
+        That is NAME.onnx, NAME.tflite, or a folder in the `format` "tf_saved_model" or "ctranslate2".
+        Among the `options`, `int8=True` makes it smaller and faster, for ONNX with the images
+        `calibrate`. A translator takes `beam_size` and `prefix`.
         """
         from keras_rcnn_tx.export import export  # It imports the models, so it comes late.
 
@@ -165,8 +168,8 @@ class TaskModel(Fitting, Saving, Functional):
 
     def quantize(self, *args: Any, **kwargs: Any) -> None:
         raise NotImplementedError(
-            "quantize() would skip this package's layers, so it is refused. "
-            "set_precision('mixed_bfloat16') is the supported way to compute faster."
+            "quantize() would skip this package's layers, so it is refused. To compute faster, use "
+            "export(path, int8=True) or set_precision('mixed_bfloat16')."
         )
 
     def set_precision(self, policy: Any) -> None:

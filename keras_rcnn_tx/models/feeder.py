@@ -58,10 +58,7 @@ class Feeder:
             arrays = tuple(ready[name] for name in ARRAYS if name in ready)
             given["validation_data"] = arrays if "y" in ready else ready["x"]
         if isinstance(callbacks := given.get("callbacks"), list | tuple):
-            if backend.process()[0]:
-                callbacks = [c for c in callbacks if not isinstance(c, WRITING_CALLBACKS)]
-            # A score must be in the logs before a checkpoint or an early stop looks for it.
-            given["callbacks"] = sorted(callbacks, key=lambda c: not hasattr(c, "scores"))
+            given["callbacks"] = usable_callbacks(callbacks)
         given = self.for_losses(given, given.get("shuffle", True), watch)
         return given if "y" in given else {**given, "shuffle": False}  # The stream sees to it.
 
@@ -149,6 +146,13 @@ class Feeder:
         except InputError as error:
             self.refusal = error
             raise
+
+
+def usable_callbacks(callbacks: Any) -> list[Any]:
+    if backend.process()[0]:
+        callbacks = [c for c in callbacks if not isinstance(c, WRITING_CALLBACKS)]
+    # A score must be in the logs before a checkpoint or an early stop looks for it.
+    return sorted(callbacks, key=lambda c: not hasattr(c, "scores"))
 
 
 def _filled(arrays: Any, multiple: int) -> tuple[Any, np.ndarray]:

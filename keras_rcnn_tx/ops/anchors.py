@@ -5,7 +5,7 @@ Shapes: B images, maps of H × W cells, k anchors a cell. Sizes are (height, wid
 
 from keras import ops
 
-from keras_rcnn_tx.backend import Tensor, branching_is_cheap, take_rows
+from keras_rcnn_tx.backend import UNPADDED, Tensor, branching_is_cheap, take_rows
 from keras_rcnn_tx.ops.graph import fused_op, op
 
 
@@ -58,6 +58,8 @@ def zero_outside(features: Tensor, inside: Tensor, training: bool | None) -> Ten
     def masked() -> Tensor:
         return features * ops.cast(inside, features.dtype)[..., None]
 
+    if UNPADDED.get():
+        return features
     if branching_is_cheap(training):
         return ops.cond(ops.all(inside), lambda: features, masked)
     return masked()

@@ -6,7 +6,7 @@ Shapes: B images, R boxes, maps of H × W × C, h × w bins.
 import numpy as np
 from keras import ops
 
-from keras_rcnn_tx.backend import Tensor
+from keras_rcnn_tx.backend import Tensor, native_roi_pool
 from keras_rcnn_tx.backend.roi_table import table_maxima
 from keras_rcnn_tx.ops.boxes import corners
 from keras_rcnn_tx.ops.graph import fused_op, op
@@ -20,6 +20,8 @@ def roi_pool(
     features: Tensor, boxes: Tensor, output_size: tuple[int, int], spatial_scale: float
 ) -> Tensor:
     """Return [B, R, h, w, C] for `boxes` [B, R, 4]. A bin outside the map gives zeros."""
+    if (pooled := native_roi_pool(features, boxes, output_size, spatial_scale)) is not None:
+        return pooled
     rows, columns = bin_edges(ops.stop_gradient(boxes), output_size, spatial_scale)
     return table_maxima(features, rows, columns)  # `bin_maxima`, only faster
 

@@ -6,7 +6,7 @@ Shapes: B images, N boxes, K places in the output, T boxes in a tile.
 import numpy as np
 from keras import ops
 
-from keras_rcnn_tx.backend import Tensor
+from keras_rcnn_tx.backend import Tensor, native_nms
 from keras_rcnn_tx.ops.boxes import pairwise_iou
 from keras_rcnn_tx.ops.graph import fused_op
 from keras_rcnn_tx.ops.indexing import EXCLUDED, gather
@@ -37,8 +37,11 @@ def nms(
     """
     scores = ops.cast(scores, "float32")
     labels = ops.zeros_like(scores, "int32") if labels is None else ops.cast(labels, "int32")
+    boxes = ops.cast(boxes, "float32")
+    if (kept := native_nms(boxes, scores, labels, iou_threshold, max_output)) is not None:
+        return kept
     # One more box, of padding, lets N be 0 and gives reads past the end somewhere to land.
-    boxes = ops.pad(ops.cast(boxes, "float32"), [(0, 0), (0, 1), (0, 0)])
+    boxes = ops.pad(boxes, [(0, 0), (0, 1), (0, 0)])
     labels = ops.pad(labels, [(0, 0), (0, 1)])
     scores = ops.pad(scores, [(0, 0), (0, 1)], constant_values=EXCLUDED)
     scores = ops.where(scores > EXCLUDED, scores, EXCLUDED)

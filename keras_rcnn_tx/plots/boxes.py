@@ -9,6 +9,7 @@ from PIL import Image
 from keras_rcnn_tx.data import Detections
 from keras_rcnn_tx.data.detection.own_pictures import is_own_picture
 from keras_rcnn_tx.runtime.images.reading import ImageSource
+from keras_rcnn_tx.runtime.video.reading import is_video
 
 
 def draw_detections(image: ImageSource, found: Detections) -> Image.Image:
@@ -21,7 +22,8 @@ def picture_paths(images: Sequence[Path], folder: Path) -> dict[Path, Path]:
     folder.mkdir(parents=True, exist_ok=True)
     taken, paths = {str(image.resolve()).lower() for image in images}, {}
     for image in images:
-        name = f"{image.stem}.boxes{'.png' if image.suffix.lower() == '.png' else '.jpg'}"
+        suffix = ".mp4" if is_video(image) else ".png" if image.suffix.lower() == ".png" else ".jpg"
+        name = f"{image.stem}.boxes{suffix}"
         paths[image] = free_path(folder / name, lambda p: str(p.resolve()).lower() in taken)
         taken.add(str(paths[image].resolve()).lower())
     return paths

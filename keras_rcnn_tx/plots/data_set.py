@@ -1,5 +1,6 @@
 """Pictures of a labelled data set, as Matplotlib figures."""
 
+import collections
 from pathlib import Path
 from typing import Any
 
@@ -8,9 +9,10 @@ import numpy as np
 from keras_rcnn_tx.data import DetectionData, Sample, read_image
 from keras_rcnn_tx.plots.figures import name_ticks, new_figure, panels
 from keras_rcnn_tx.runtime.images.drawing import draw_instances
+from keras_rcnn_tx.runtime.images.lettering import legible, text_style
 from keras_rcnn_tx.runtime.transform import Transform
 
-MOST_CLASSES = 100
+MOST_CLASSES, MOST_COLOURS = 100, 9
 
 
 def plot_class_counts(data: DetectionData) -> Any:
@@ -27,10 +29,19 @@ def plot_box_sizes(data: DetectionData) -> Any:
     """Return the boxes' widths against their heights, coloured by class."""
     sides, labels = data.object_sides()
     some = np.random.default_rng(0).permutation(len(labels))[:20_000]
-    figure = new_figure(6, 6)
+    figure = new_figure(8, 6)
     axes = figure.add_subplot(xlabel="width in pixels", ylabel="height in pixels", aspect="equal")
-    axes.scatter(*sides[some].T, s=6, c=labels[some] % 10, cmap="tab10", vmin=0, vmax=9, alpha=0.5)
+    sides, labels = sides[some], labels[some]
+    named = [label for label, _ in collections.Counter(labels.tolist()).most_common(MOST_COLOURS)]
+    groups = {legible(data.class_names[label][:30]): labels == label for label in named}
+    if (rest := ~np.isin(labels, named)).any():
+        groups["(the other classes)"] = rest
+    dots = [axes.scatter(*sides[rows].T, s=6, alpha=0.5) for rows in groups.values()]
     if len(labels):
+        for text in figure.legend(
+            dots, list(groups), loc="outside right upper", markerscale=2
+        ).get_texts():
+            text.update(text_style(groups))
         axes.set(xscale="log", yscale="log")
     return figure
 

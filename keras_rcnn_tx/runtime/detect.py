@@ -6,7 +6,7 @@ import itertools
 import operator
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -81,15 +81,6 @@ def picture_of(source: Source, pixels: Any) -> Any:
 def each_image(images: Any) -> Iterator[Source]:
     """Return the images of a collection, or a single image as a collection of one."""
     return map(_detached, [images] if _is_one(images) else images)
-
-
-def _with_proposals(images: list[Any], proposals: Sequence[Any]) -> list[Sample]:
-    if len(images) != len(proposals):
-        raise InputError(f"There are {len(images)} images, but proposals for {len(proposals)}.")
-    return [
-        replace(Sample.unlabelled(image), proposals=checked_proposals(boxes))
-        for image, boxes in zip(images, proposals, strict=True)
-    ]
 
 
 def _detached(source: Any) -> Any:
@@ -199,8 +190,6 @@ class DetectionPipeline:
     skeleton: Skeleton | None = None
 
     def stream(self, images: Any, min_score: float, yield_errors: bool = False) -> Iterator[Any]:
-        if not 0 <= min_score <= 1:
-            raise InputError(f"The lowest score must lie in 0..1, but got {min_score}.")
         if not self.tiling:
             examples = prepared(each_image(images), self.example, yield_errors)
             yield from self._found(
@@ -265,46 +254,3 @@ class DetectionPipeline:
         return found.keeping(
             distinct_boxes(tiles, origins, found.boxes, labels, found.scores, threshold)
         )
-
-
-class Detecting:
-    """`detect` and `stream`, for a model or an export that has a `pipeline` and a `min_score`."""
-
-    task = "detect"
-
-    def detect(
-        self: Any,
-        images: Source | Iterable[Source],
-        min_score: float | None = None,
-        batch_size: int | None = None,
-        proposals: Sequence[np.ndarray] | None = None,
-    ) -> list[Detections]:
-        """Return the objects in each image, in that image's own pixels.
-
-        An image is a path, a file's bytes, an open file, a Pillow image, an array [H, W, 3] or
-        [H, W], or a `Sample`. `min_score` defaults to the model's own. For R-CNN, SPPNet and
-        Fast R-CNN, `proposals` may give boxes [R, 4] for each image, in its own pixels.
-        """
-        if proposals is not None:
-            if not getattr(self, "proposer", None):
-                raise InputError("This model makes its own proposals, and takes none.")
-            images = _with_proposals(list(each_image(images)), proposals)
-        return list(self.stream(images, min_score, batch_size))
-
-    def stream(
-        self: Any,
-        images: Source | Iterable[Source],
-        min_score: float | None = None,
-        batch_size: int | None = None,
-        yield_errors: bool = False,
-    ) -> Iterator[Any]:
-        """Like `detect`, but reads `images` and yields their `Detections` as it goes.
-
-        With `yield_errors`, an image that cannot be read yields its `InputError` and ends nothing.
-        """
-        floor = self.min_score if min_score is None else min_score
-        batch_size = batch_size or self.batch_size_for(image_count(images))
-        return self.pipeline(batch_size).stream(images, floor, yield_errors)
-
-    def batch_size_for(self, images: int = 0) -> int:
-        return 1

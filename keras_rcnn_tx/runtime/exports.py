@@ -1,23 +1,26 @@
 """Exported models, with the `detect` and `translate` of the models that they were made from."""
 
+import functools
 import itertools
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from .arrays import pad_rows
-from .detect import Detecting, DetectionPipeline
-from .engines import Onnx, SavedModel, engine_for
+from .detect import DetectionPipeline
+from .detecting import Detecting
+from .engines import CTranslate2, engine_for
 from .errors import InputError, listing
 from .fingerprints import TrainedOn
 from .images.resizing import ProcessorResize, Resize
 from .keypoints import Skeleton
 from .selective_search import SelectiveSearch
 from .text.added_tokens import AddedTokensTokenizer
+from .text.glossary import Glossary
 from .text.marian_tokenizer import MarianTokenizer
 from .text.tokenizer import Tokenizer
 from .tiling import Tiling
@@ -32,19 +35,23 @@ SAVED_KINDS = (
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """Return an ONNX file or a SavedModel's folder as an `ExportedDetector` or `ExportedTranslator`."""
+    """Return any export, a file or a folder, as an `ExportedDetector` or `ExportedTranslator`."""
     path = Path(path)
     if not path.exists():
         raise InputError(f"There is no export at {path}.")
     if not (open_engine := engine_for(path)):
-        raise InputError(f"{path} is neither NAME.onnx nor a SavedModel's folder. Export it first.")
+        raise InputError(
+            f"{path} is neither NAME.onnx, NAME.tflite nor an export's folder. Export it first."
+        )
     engine = open_engine(path)
     if engine.settings["format"] > FORMAT_VERSION:
         raise InputError(f"{path} was exported by a newer keras-rcnn-tx. Upgrade to open it.")
     kind: Any = {"detect": ExportedDetector, "translate": ExportedTranslator}[
         engine.settings["task"]
     ]
-    return kind(engine, {name: _restored(v) for name, v in engine.settings["model"].items()})
+    export = kind(engine, {name: _restored(v) for name, v in engine.settings["model"].items()})
+    export.path = path.absolute()
+    return export
 
 
 def as_json(value: Any) -> Any:
@@ -65,12 +72,23 @@ def _restored(value: Any) -> Any:
     return kinds[value["kind"]].from_config(value["config"])
 
 
-class ExportedDetector(Detecting):
+class _Export:
+    """An engine cannot be pickled, so a copy opens the export again and takes the settings as they are."""
+
+    path: Path
+
+    def __reduce__(self) -> Any:
+        plain = {k: v for k, v in vars(self).items() if k not in ("graph", "_engine", "proposer")}
+        return load, (self.path,), plain
+
+
+class ExportedDetector(Detecting, _Export):
     """A detector that `load` has opened, with its `class_names`, `min_score` and `tiling`."""
 
-    def __init__(self, engine: Onnx | SavedModel, settings: dict[str, Any]) -> None:
+    def __init__(self, engine: Any, settings: dict[str, Any]) -> None:
         self.graph = engine.graph("unfiltered")
         self.min_score = settings.pop("min_score")
+        self.class_min_scores = dict(settings.pop("class_min_scores", ())) or None
         self.category_ids = settings.pop("category_ids")
         self.trained_on = settings.pop("trained_on")
         self.class_names = settings.pop("class_names")
@@ -84,7 +102,7 @@ class ExportedDetector(Detecting):
         if self.tiling and self.proposer:
             raise InputError("A model that takes proposals cannot work in tiles.")
         return DetectionPipeline(
-            lambda _, x: self.graph(**x) if self.proposer else self.graph(images=x),
+            lambda floor, x: self.graph(**(x if self.proposer else {"images": x}), min_score=floor),
             tuple(self.class_names),
             resize=self.resize,
             stretch_deep=self.stretch_deep,
@@ -99,24 +117,25 @@ def _own_proposer(image: Any) -> Any:
     raise InputError("This model's proposals came from a function of your own. Pass proposals=.")
 
 
-class ExportedTranslator(Translating):
-    """A translator that `load` has opened. It searches greedily, or with the export's `beam_size`."""
+class ExportedTranslator(Translating, _Export):
+    """A translator that `load` has opened. A SavedModel searches only greedily or with its `beam_size`."""
 
-    def __init__(self, engine: SavedModel, settings: dict[str, Any]) -> None:
+    def __init__(self, engine: Any, settings: dict[str, Any]) -> None:
         self.tokenizer = settings["tokenizer"]
         self.beam_size = settings["beam_size"]
         self.prefix = settings["prefix"]
         self.max_source_length = settings["max_source_length"]
         self.trained_on = settings["trained_on"]
-        self.graph = engine.graph("serve")
-        self._greedy = engine.graph("greedy") if self.beam_size > 1 else self.graph
+        self._engine = engine
+        self.graph: Any = None if isinstance(engine, CTranslate2) else engine.graph("serve")
 
     def stream(
         self,
         lines: Iterable[str],
         beam_size: int | None = None,
         prefix: str | None = None,
-        batch_size: int = 32,
+        batch_size: int | None = None,
+        glossary: Mapping[str, str] | None = None,
         **options: Any,
     ) -> Iterator[str]:
         """Like `Translator.stream`."""
@@ -124,23 +143,33 @@ class ExportedTranslator(Translating):
             raise InputError("This model has no tokenizer. Pass ids to its graph(source=).")
         if options:
             raise InputError(f"An export takes no {listing([*options])}. Use the .keras file.")
-        if beam_size not in (None, 1, self.beam_size):
+        beam_size = self.beam_size if beam_size is None else beam_size
+        if beam_size < 1 or (self.graph and beam_size not in (1, self.beam_size)):
             raise InputError(
                 f"This export has the beam size {self.beam_size}. For {beam_size}, export it again "
                 "with that --beam."
             )
-        graph = self._greedy if beam_size == 1 else self.graph
-
-        def search(sources: list[list[int]]) -> list[Any]:
-            order, found = sorted(range(len(sources)), key=lambda i: len(sources[i])), {}
-            for rows in itertools.batched(order, batch_size, strict=False):
-                batch = [np.array(sources[row]) for row in rows]
-                outputs = graph(source=pad_rows(batch, len(batch[-1]), tokenizer.pad_id))
-                for row, ids, score in zip(rows, outputs["ids"], outputs["scores"], strict=True):
-                    found[row] = [(ids[ids != tokenizer.pad_id], float(score))]
-            return [found[row] for row in range(len(sources))]
-
+        engine_search = self._search_graph if self.graph else self._engine.search
+        search = functools.partial(engine_search, beam_size=beam_size, batch_size=batch_size)
         prefix = self.prefix if prefix is None else prefix
-        pipeline = TranslationPipeline(tokenizer, prefix, self.max_source_length)
+        pipeline = TranslationPipeline(
+            tokenizer, prefix, self.max_source_length, Glossary(glossary) if glossary else None
+        )
         found = pipeline.translate(lines, search, lambda note: print(note, file=sys.stderr))
         return (best[0].text for best in found)
+
+    def _search_graph(
+        self, sources: list[list[int]], beam_size: int, batch_size: int | None
+    ) -> list[Any]:
+        graph = self.graph if beam_size == self.beam_size else self._engine.graph("greedy")
+        order, pad_id = (
+            sorted(range(len(sources)), key=lambda i: len(sources[i])),
+            self.tokenizer.pad_id,
+        )
+        found = {}
+        for rows in itertools.batched(order, batch_size or 32, strict=False):
+            batch = [np.array(sources[row]) for row in rows]
+            outputs = graph(source=pad_rows(batch, len(batch[-1]), pad_id))
+            for row, ids, score in zip(rows, outputs["ids"], outputs["scores"], strict=True):
+                found[row] = [(ids[ids != pad_id], float(score))]
+        return [found[row] for row in range(len(sources))]

@@ -20,7 +20,7 @@ def as_function(path: Path, batch_size: int | None) -> Callable[..., Any]:
         return model.detect(images, min_score, batch_size, proposals)
 
     def translate(lines: Any) -> Any:
-        return model.translate(lines, batch_size=batch_size or 32)
+        return model.translate(lines, batch_size=batch_size)
 
     return detect if model.task == "detect" else translate
 
@@ -37,10 +37,13 @@ def main(path: Path) -> None:
 def _detect(model: Any) -> None:
     parser = argparse.ArgumentParser(description="Print the objects in each image as JSON.")
     parser.add_argument("images", nargs="+", metavar="IMAGE")
-    parser.add_argument("--min-score", type=float, default=max(model.min_score, 0.5), metavar="X")
+    parser.add_argument("--min-score", type=float, metavar="X")
     args = parser.parse_args()
     frames = Frames(args.images, model.stretch_deep)
-    results = zip(frames.places, model.detect(frames, args.min_score), strict=True)
+    floors = dict(
+        zip(model.class_names, model.floors(args.min_score, max(model.min_score, 0.5)), strict=True)
+    )
+    results = zip(frames.places, model.detect(frames, floors), strict=True)
     print(json.dumps([place_as_json(*place) | found.as_json() for place, found in results]))
 
 

@@ -1,14 +1,20 @@
 """All that `translate` does around the search: lines become sentences and ids, and lines again."""
 
+import functools
 import heapq
 import itertools
+import os
 import re
+import sys
 from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
+from .documents import read_document, translated_document
 from .errors import InputError, listing
 from .text.attempts import attempts
+from .text.glossary import Glossary
 from .text.lines import ArrivingLines, nfc
 from .text.sentences import join_sentences, possible_sentences, split_line
 from .text.spans import BREAK, MARK, SPAN, STOP, Span, has_words, masked, unmasked
@@ -50,6 +56,7 @@ class TranslationPipeline:
     tokenizer: Tokenizer
     prefix: str
     max_source_length: int
+    glossary: Glossary | None = None
 
     def translate(
         self,
@@ -110,7 +117,7 @@ class TranslationPipeline:
         lacking = self.tokenizer.lacking(line)
         if "’" in lacking:  # Within a word it is spelling, which is translated with the word.
             line = re.sub(r"(?<=[^\W\d])’(?=[^\W\d])", "'", line)
-        return masked(line, lacking)
+        return masked(line, lacking, self.glossary.found(line) if self.glossary else ())
 
     def _job(self, sentence: _Sentence, untranslated: list[_Sentence], n_best: int) -> Job:
         """Translate a sentence, and again in parts if the model seems to have dropped one."""
@@ -188,12 +195,28 @@ class Translating:
 
         Line breaks, indentation, placeholders, tags, addresses, code and long numbers are kept.
         `beam_size` is 4 unless you sample; 1 is greedy. With `n_best`, each translation is a list
-        of `Hypothesis`, best first. For the `options` see `SearchOptions`.
+        of `Hypothesis`, best first. `glossary={"Save": "Sichern"}` fixes how terms are translated. For
+        the other `options` see `SearchOptions`.
         """
         found = list(
             self.stream([lines] if isinstance(lines, str) else lines, beam_size, prefix, **options)
         )
         return found[0] if isinstance(lines, str) else found
+
+    def translate_document(self: Any, path: str | os.PathLike[str], **options: Any) -> str:
+        """Return the text of an SRT, WebVTT, PO, Markdown or HTML file, with only its prose translated.
+
+        The `options` are those of `translate`.
+        """
+        if "n_best" in options:
+            raise InputError("A document has room for one translation, so it takes no n_best.")
+        text, say = read_document(path), functools.partial(print, file=sys.stderr)
+        try:
+            return translated_document(
+                text, Path(path).suffix, lambda s: self.translate(s, **options), say
+            )
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from error
 
 
 def _windows(lines: Iterable[str]) -> Iterator[list[tuple[int, str]]]:

@@ -13,7 +13,7 @@ DEFAULT_MINUTES = 10.0
 
 def now() -> float:
     """Return `time.monotonic` of the first process, so that all of them decide alike."""
-    return backend.gathered(time.monotonic())[0]
+    return float(backend.gathered_numbers(time.monotonic())[0])
 
 
 @dataclass(frozen=True)

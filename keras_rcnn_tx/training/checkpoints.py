@@ -1,10 +1,14 @@
 """The state from which a killed run goes on."""
 
+import contextlib
+import functools
 import hashlib
+import inspect
 import json
 import math
+import tempfile
 import zipfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,6 +16,8 @@ from typing import Any
 import keras
 import numpy as np
 
+from keras_rcnn_tx import backend
+from keras_rcnn_tx.backend.devices import PLANNED_COUNT, planned_count
 from keras_rcnn_tx.files import check_checksums, replacing
 from keras_rcnn_tx.runtime.errors import InputError
 
@@ -26,8 +32,10 @@ class Progress:
     done: float = 0.0  # the share of the stage
     finished: bool = False
     parts: int = 1  # in which each batch is taken
+    devices: int = field(default_factory=planned_count)  # that the batches were sized for
     seconds: float = 0.0  # of the whole run
     validations: list[float] = field(default_factory=list)  # the seconds that each took
+    log: list[dict[str, float]] = field(default_factory=list)  # the rows of the run's record
     best_step: int = 0
     best_score: float = -math.inf
     best_weights: list[np.ndarray] = field(default_factory=list)
@@ -85,3 +93,42 @@ def load_checkpoint(path: Path, model: keras.Model, ready: Callable[[Progress], 
 
 def seeds(model: keras.Model) -> list[keras.Variable]:
     return [v for v in model.variables if v.name.startswith("seed_generator")]
+
+
+def planned_as_before[**P, R](train: Callable[P, R]) -> Callable[P, R]:
+    """Have `train` size its batches for the devices of an unfinished run to the same `out`.
+
+    Other batches would make it another run, which could not go on from that one's checkpoint.
+    """
+
+    @functools.wraps(train)
+    def resuming(*args: P.args, **kwargs: P.kwargs) -> R:
+        out, count = inspect.signature(train).bind(*args, **kwargs).arguments.get("out"), None
+        files = (
+            Path(out).with_suffix(".checkpoints").glob("[!.]*.keras")
+            if out and Path(out).name
+            else ()
+        )
+        if newest := max(files, key=lambda file: file.stat().st_mtime, default=None):
+            with (
+                contextlib.suppress(zipfile.BadZipFile, KeyError, ValueError),
+                zipfile.ZipFile(newest) as archive,
+            ):
+                count = json.loads(archive.read("run/progress.json"))["devices"]
+        with PLANNED_COUNT.set(backend.gathered(count)[0]):
+            return train(*args, **kwargs)
+
+    return resuming
+
+
+@contextlib.contextmanager
+def first_process_copy(path: Path) -> Iterator[Path | None]:
+    """Yield the first process's checkpoint, if it has one. Machines need share no disk."""
+    is_there = backend.gathered(path.exists())
+    if not is_there[0] or len(is_there) == 1:
+        yield path if is_there[0] else None
+        return
+    [content, *_] = backend.gathered(None if backend.process()[0] else path.read_bytes())
+    with tempfile.TemporaryDirectory() as folder:
+        (copy := Path(folder, path.name)).write_bytes(content)
+        yield copy if backend.process()[0] else path

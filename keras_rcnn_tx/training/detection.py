@@ -18,6 +18,7 @@ from keras_rcnn_tx.models.parts import seeded
 from keras_rcnn_tx.runtime.errors import InputError, listing
 from keras_rcnn_tx.training import recipes
 from keras_rcnn_tx.training.budget import Budget
+from keras_rcnn_tx.training.checkpoints import planned_as_before
 from keras_rcnn_tx.training.recipes.details import check_details, with_details
 from keras_rcnn_tx.training.run import Run
 from keras_rcnn_tx.training.saving import check_writable
@@ -33,38 +34,37 @@ def load_training_splits(
     images: str | os.PathLike[str] | None = None,
     exif: str = "upright",
     mask_values: str | None = None,
+    box_format: str | None = None,
 ) -> tuple[DetectionData, DetectionData | None]:
     """Return a data set's images to train on, and its validation images, if it has any.
 
     Without `split`, training takes the train split, or else all that is neither val nor test.
     """
-    data = read_detection(path, split, images, exif, mask_values)
+    data = read_detection(path, split, images, exif, mask_values, box_format)
     if not split:
-        untested = [sample for sample in data if "test" not in sample.splits]
-        chosen = [s for s in untested if "train" in s.splits] or [
+        untested = data.subset(sample for sample in data if "test" not in sample.splits)
+        chosen = data.subset(s for s in untested if "train" in s.splits) or data.subset(
             s for s in untested if "val" not in s.splits
-        ]
+        )
         if not chosen:
             raise InputError(
                 f"{path} has no train split, only {listing(list(data.splits))}. To train on one "
                 "of those, name it with --split."
             )
-        data, validation = data.subset(chosen), data
+        data, validation = chosen, data
     else:
         try:
-            validation = read_detection(path, "val", images, exif, mask_values)
+            validation = read_detection(path, "val", images, exif, mask_values, box_format)
         except NoSuchSplit:
             return data, None
-    seen = {sample.image for sample in data}
-    unseen = [
-        s
-        for s in validation
-        if "val" in s.splits and "test" not in s.splits and s.image not in seen
-    ]
-    validation = validation.subset(unseen)
+    unseen = {s.image: s for s in validation if "val" in s.splits and "test" not in s.splits}
+    for sample in data:
+        unseen.pop(sample.image, None)
+    validation = validation.subset(unseen.values())
     return data, validation if validation.has_objects else None
 
 
+@planned_as_before
 def train_detector(
     data: DetectionData,
     validation: DetectionData | None = None,
@@ -86,6 +86,7 @@ def train_detector(
     seed: int = 0,
     masks: bool = False,
     keypoints: bool = False,
+    callbacks: Sequence[keras.callbacks.Callback] = (),
 ) -> Detector:
     """Train a new model of one of the families, or go on training `model`, and save it.
 
@@ -94,6 +95,7 @@ def train_detector(
     `validation`, a tenth of the images is held out, unless a new model has fewer than 500.
     `alternating` trains a Faster R-CNN in the paper's four steps. One update sums the gradients of
     `accumulate` batches. With `masks` or `keypoints`, a Faster R-CNN learns those of `data` too.
+    Keras `callbacks`, such as TensorBoard, see an epoch for each pass over the data.
     """
     path = None if out is None else check_writable(out)
     start = model if isinstance(model, Detector) else None
@@ -114,6 +116,9 @@ def train_detector(
         model = with_details(model, data, masks, keypoints, seed)
     assert isinstance(model, Detector)
     model.set_precision(precision or devices.fastest_precision())
+    if model.class_min_scores:
+        say("note: the stored scores for each class suited the earlier weights, and are dropped.")
+        model.class_min_scores = None
     recipe.settle(model, data, is_new=start is None)
     model.compile(recipe.optimizer(model))
 
@@ -129,7 +134,7 @@ def train_detector(
         "learning rate": recipe.rate,
         "seed": seed,
     }
-    with Run(model, recipe.budget, path, settings, data.contents()) as run:
+    with Run(model, recipe.budget, path, settings, data.contents(), callbacks) as run:
         if start and set(start.class_names) & set(data.class_names):
             # With other classes it is another model, and a size that was asked for stays.
             kept = [name for name in came_with if model is start and chosen[name] is None]

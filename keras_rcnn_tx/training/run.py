@@ -20,10 +20,13 @@ from keras_rcnn_tx.training.budget import Budget, Schedule, now
 from keras_rcnn_tx.training.checkpoints import (
     Progress,
     fingerprint,
+    first_process_copy,
     load_checkpoint,
     save_checkpoint,
 )
 from keras_rcnn_tx.training.memory import fit_within_memory, take_in_parts
+from keras_rcnn_tx.training.record import Record
+from keras_rcnn_tx.training.relay import Relay
 from keras_rcnn_tx.training.saving import save_somewhere
 from keras_rcnn_tx.training.start import Setting, Start
 from keras_rcnn_tx.training.supervisor import Supervisor
@@ -42,6 +45,7 @@ class Run:
     SIGHUP and any error too, but such a model never replaces an earlier file.
     Checkpoints stay in a folder beside `out` until the run is whole. They are resumed only with
     the same `settings` and the same `data`, which is the `contents()` of what it trains on.
+    The run's log, curves and settings go to a folder beside `out`. `callbacks` are Keras's.
     """
 
     def __init__(
@@ -51,6 +55,7 @@ class Run:
         out: Path | None = None,
         settings: Mapping[str, Any] | None = None,
         data: Iterable[Any] = (),
+        callbacks: Sequence[keras.callbacks.Callback] = (),
     ) -> None:
         self.model = model
         self.budget = replace(budget, started=backend.gathered(budget.started)[0])
@@ -66,11 +71,17 @@ class Run:
         self._best: float | None = None  # the last stage's score, if it compares with the start's
         self._spare_seconds = SECONDS_TO_SAVE_AND_EXIT
         self._checkpoint_failed = False
+        self._relay = Relay(callbacks)
+        self._record: Record | None = None
         self._exit = contextlib.ExitStack()
 
     def __enter__(self) -> Self:
         device = {"backend": backend.NAME, "device": devices.describe()}
-        say_settings({**device, "precision": self.model.dtype_policy.name, **self.settings})
+        say_settings(
+            shown := {**device, "precision": self.model.dtype_policy.name, **self.settings}
+        )
+        if self.out and self._writes:
+            self._record = Record(self.out, shown)
         if notice := devices.unused_gpu_notice():
             say(notice)
         optimizer = getattr(self.model.optimizer, "inner_optimizer", self.model.optimizer)
@@ -80,8 +91,15 @@ class Run:
 
     def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
         with self._exit:
+            if not (
+                error is None
+                or isinstance(error, InputError | KeyboardInterrupt)
+                or backend.survives_alone()
+            ):
+                return  # The last checkpoint is all that can be had.
             is_whole = False
             try:
+                self._relay.finish()
                 if error is None and self._start:
                     self._start.return_unless_beaten(self._best)
                 is_whole = error is None
@@ -103,6 +121,8 @@ class Run:
                 if spare
                 else f"Saved {path}."
             )
+        if self._record:
+            self._record.finish(is_whole)
         if is_whole:
             self._remove_checkpoints()
         elif any(path.exists() for path in self._checkpoints):
@@ -147,7 +167,12 @@ class Run:
                 self._save_checkpoint(path, supervisor.model, progress)
 
         stage = (self._stage_budget(until), len(batches), schedule, score, average_at)
-        supervisor = Supervisor(progress, *stage, checkpoint, self._interrupted)
+        if self._record:
+            self._record.stages.append(progress.log)
+        logged = self._record.update if self._record else lambda: None
+        supervisor = Supervisor(
+            progress, *stage, checkpoint, self._interrupted, self._relay, logged
+        )
         supervisor.begin(model)
         try:
             if not progress.finished:
@@ -157,7 +182,8 @@ class Run:
                     checkpoint()
                 supervisor.conclude()
         except Exception:
-            supervisor.fall_back()
+            if backend.survives_alone():
+                supervisor.fall_back()
             raise
         finally:
             self._has_learned |= progress.best_step > 0
@@ -194,7 +220,7 @@ class Run:
         return self._stage_budget(share).deadline
 
     def _interrupted(self) -> bool:
-        return any(backend.gathered(bool(self._signals)))
+        return bool(backend.gathered_numbers(len(self._signals)).any())
 
     def _stage_budget(self, until: float) -> Budget:
         if not self.budget.minutes:
@@ -220,8 +246,9 @@ class Run:
                 say(f"Each batch is taken in {progress.parts} parts, to fit the memory.")
                 take_in_parts(model, 1, progress.parts)
 
-        if path and path.exists():
-            progress = load_checkpoint(path, model, ready)
+        with first_process_copy(path) if path else contextlib.nullcontext() as copy:
+            progress = load_checkpoint(copy, model, ready) if copy else None
+        if progress:
             self.budget = replace(self.budget, started=self._began - progress.seconds)
             say(f"Resuming from {path}, at step {progress.step}. Remove it to start afresh.")
             return progress

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from datetime import timedelta
 from typing import Any, NamedTuple
 
 import keras
@@ -11,6 +12,7 @@ from keras_rcnn_tx.console import progress_bar, say
 from keras_rcnn_tx.evaluation import ScoreCallback
 from keras_rcnn_tx.training.budget import Budget, Schedule, now
 from keras_rcnn_tx.training.checkpoints import Progress, seeds
+from keras_rcnn_tx.training.relay import Relay
 from keras_rcnn_tx.training.start import scores_of
 
 #: The shares of a stage after which it validates. The best weights come late, as the rate falls.
@@ -20,8 +22,8 @@ VALIDATION_SHARE, CHECKPOINT_SHARE = 0.06, 0.015
 LEAST_STEPS_APART = 40
 SECONDS_TO_FIRST_CHECKPOINT = 5.0
 UNMEASURED_VALIDATION_SECONDS = 8.0
-#: The logged loss is the mean over up to this many steps.
-LOSS_WINDOW = 50
+#: The logged loss is the mean over up to this many steps, and over fewer in a stage's first steps.
+LOSS_WINDOW, FIRST_WINDOW, FIRST_STEPS = 50, 10, 500
 
 
 class _State(NamedTuple):
@@ -46,6 +48,8 @@ class Supervisor(keras.callbacks.Callback):
         average_at: Sequence[float],
         checkpoint: Callable[[], None],
         interrupted: Callable[[], bool],
+        relay: Relay,
+        logged: Callable[[], None],
     ) -> None:
         super().__init__()
         self.progress = progress
@@ -56,15 +60,19 @@ class Supervisor(keras.callbacks.Callback):
         self.average_at = average_at
         self.checkpoint = checkpoint
         self.interrupted = interrupted
+        self.relay = relay
+        self.logged = logged
+        self.losses: dict[str, float] = {}
         self.bar = progress_bar()
         self.task = self.bar.add_task("compiling", total=1)
-        self.loss = 0.0
+        self.loss = self.rate = 0.0
         self.unmeasured = UNMEASURED_VALIDATION_SECONDS
         self.clock = self.next_checkpoint = math.inf
 
     def begin(self, model: keras.Model) -> None:
         self.set_model(model)
-        self.began = now()
+        self.began, self.done_before = now(), self.progress.done
+        self.relay.begin_stage(model, self.progress.step, self.steps_an_epoch)
         self.last_good = self._state(model.get_weights())
 
     @property
@@ -76,32 +84,44 @@ class Supervisor(keras.callbacks.Callback):
         if batch % self.progress.parts:
             return
         # JAX ignores a schedule that reads Python state, and a cached optimizer.
-        self.model.optimizer.learning_rate = self.schedule(step + 1, self.progress.done)
-        if step % LOSS_WINDOW == 0:
+        self.model.optimizer.learning_rate = self.rate = self.schedule(step + 1, self.progress.done)
+        if _ends_a_window(step):
             self.model.reset_metrics()
+        self.relay.begin_step(step)
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         progress, before = self.progress, self.progress.done
         if (batch + 1) % progress.parts:
             return
-        progress.step, self.loss = progress.step + 1, float(logs["loss"])
+        self.losses = {name: float(value) for name, value in logs.items()}
+        progress.step, self.loss = progress.step + 1, self.losses["loss"]
         self._advance()
+        if _ends_a_window(progress.step) or progress.step == 1:
+            self._log({})
         self.bar.update(self.task, completed=progress.done, description=self._status())
         if self.diverged:
             self.model.stop_training = True
             return
         if any(before < share <= progress.done for share in self.average_at):
             self._add_to_average()
-        if progress.done >= 1 or self.interrupted():
-            self.model.stop_training = True
-            return
-        if self.score and any(before < share <= progress.done for share in MILESTONES):
+        is_last = progress.done >= 1 or self.interrupted()
+        if (
+            self.score
+            and not is_last
+            and any(before < share <= progress.done for share in MILESTONES)
+        ):
             took = progress.validations
             allowed = VALIDATION_SHARE * (self.budget.deadline - self.budget.started)
             # The first one compiles, so it takes longest.
             affordable = sum(took) + sum(took[-1:] or [2 * self.unmeasured]) <= allowed
             if affordable and progress.step >= LEAST_STEPS_APART * (1 + len(took)):
                 self.validate()
+        self.relay.end_step(progress.step - 1, self.losses, is_last)
+        if self.relay.callbacks and self.model.stop_training and not is_last:
+            progress.done = 1.0  # A callback such as EarlyStopping has ended the stage.
+        if is_last or progress.done >= 1:
+            self.model.stop_training = True
+            return
         due = self.clock >= self.next_checkpoint
         if due or progress.step % LOSS_WINDOW == 1:
             self._keep_if_finite(due)
@@ -117,6 +137,7 @@ class Supervisor(keras.callbacks.Callback):
                 self.loss = math.nan
         elif not (progress.best_weights or self.diverged):
             self._keep_if_finite()
+        self.relay.end_epoch()
         self.fall_back()
 
     def fall_back(self) -> None:
@@ -156,8 +177,23 @@ class Supervisor(keras.callbacks.Callback):
             progress.best_step, progress.best_score = progress.step, value
             progress.best_weights = weights
         progress.validations.append(now() - began)
+        if self.losses:
+            self._log(scores)
+        self.relay.add_scores(scores)
         shown = "".join(f"  {name} {number:.3f}" for name, number in scores.items())
         say(f"{now() - self.budget.started:4.0f} s  {self._status()}{shown}")
+
+    def _log(self, scores: dict[str, float]) -> None:
+        log, step = self.progress.log, self.progress.step
+        while log and log[-1]["step"] >= step:  # Scores join their step's row.
+            log.pop()
+        place = {
+            "step": step,
+            "epoch": step / self.steps_an_epoch,
+            "seconds": round(self.clock - self.budget.started, 1),
+        }
+        log.append({**place, "learning_rate": self.rate, **self.losses, **scores})
+        self.logged()
 
     def _finite_weights(self) -> list[np.ndarray] | None:
         # A step's loss is measured before its update, which may be the one that breaks the weights.
@@ -195,8 +231,17 @@ class Supervisor(keras.callbacks.Callback):
                 progress.done += (1 - progress.done) * (clock - self.clock) / (end - self.clock)
         if self.clock > clock:
             self.next_checkpoint = clock + SECONDS_TO_FIRST_CHECKPOINT
+            self.began, self.done_before = clock, progress.done
         self.clock = clock
 
     def _status(self) -> str:
-        step = self.progress.step
-        return f"step {step}  epoch {step / self.steps_an_epoch:.1f}  loss {self.loss:.3f}"
+        step, done = self.progress.step, self.progress.done
+        status = f"step {step}  epoch {step / self.steps_an_epoch:.1f}  loss {self.loss:.3f}"
+        if not self.done_before < done < 1:
+            return status
+        pace = (self.clock - self.began) / (done - self.done_before)
+        return f"{status}  {timedelta(seconds=round(pace * (1 - done)))} left"
+
+
+def _ends_a_window(step: int) -> bool:
+    return step % (FIRST_WINDOW if step < FIRST_STEPS else LOSS_WINDOW) == 0

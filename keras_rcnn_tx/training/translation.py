@@ -3,12 +3,15 @@
 import itertools
 import math
 import os
+from collections.abc import Sequence
 
+import keras
 import numpy as np
 
 from keras_rcnn_tx import devices
 from keras_rcnn_tx.console import say
 from keras_rcnn_tx.data import ParallelText, Tokenizer, TranslationBatches
+from keras_rcnn_tx.data.text.store import StoredText
 from keras_rcnn_tx.evaluation import TranslationScore
 from keras_rcnn_tx.models import Translator
 from keras_rcnn_tx.pretrained.new_pieces import with_pieces
@@ -16,12 +19,14 @@ from keras_rcnn_tx.runtime.errors import InputError
 from keras_rcnn_tx.runtime.fingerprints import of_sentences
 from keras_rcnn_tx.training import recipes
 from keras_rcnn_tx.training.budget import Budget
+from keras_rcnn_tx.training.checkpoints import planned_as_before
 from keras_rcnn_tx.training.memory import parts_that_fit
 from keras_rcnn_tx.training.recipes.translator_size import bytes_a_token, plan_translator
 from keras_rcnn_tx.training.run import Run
 from keras_rcnn_tx.training.saving import check_writable
 
 
+@planned_as_before
 def train_translator(
     pairs: ParallelText,
     validation: ParallelText | None = None,
@@ -38,6 +43,7 @@ def train_translator(
     bleu_tokenizer: str | None = None,
     precision: str | None = None,
     seed: int = 0,
+    callbacks: Sequence[keras.callbacks.Callback] = (),
 ) -> Translator:
     """Train a new "transformer" or "lstm", or go on training `model`, and save it to `out`.
 
@@ -45,6 +51,7 @@ def train_translator(
     printed. Without `validation`, up to 500 sentences are held out. The presets "base" and "big"
     bring the paper's whole recipe. One update sums the gradients of `accumulate` batches.
     Use the model that is returned: it is a larger copy if `model` lacks characters of `pairs`.
+    Keras `callbacks`, such as TensorBoard, see an epoch for each pass over the data.
     """
     budget, path = budget or Budget(), None if out is None else check_writable(out)
     kind_of_recipe = recipes.for_translator(model, preset)
@@ -64,7 +71,10 @@ def train_translator(
     is_new, batch_tokens = isinstance(model, str), batch_tokens or plan.batch_tokens
     recipe = kind_of_recipe(budget, plan, is_new, preset, batch_tokens, accumulate, seed)
     if isinstance(model, str):
-        model = recipe.new_model(Tokenizer.train(pairs, vocab_size or recipe.plan.vocab_size))
+        size = vocab_size or recipe.plan.vocab_size
+        model = recipe.new_model(
+            pairs.tokenizer(size) if isinstance(pairs, StoredText) else Tokenizer.train(pairs, size)
+        )
     model.prefix = model.prefix if prefix is None else prefix
     model = model if is_new else with_pieces(model, pairs, seed)
     batches = model.batches(
@@ -99,7 +109,7 @@ def train_translator(
         **({"BLEU tokenizer": score.tokenizer} if score else {}),
         "seed": seed,
     }
-    with Run(model, recipe.budget, path, settings, batches.contents()) as run:
+    with Run(model, recipe.budget, path, settings, batches.contents(), callbacks) as run:
         if not is_new:
             run.score_start(score or _score(pairs[:32], bleu_tokenizer))
         parts = parts_that_fit(model, batch_tokens, bytes_a_token(model))
@@ -120,7 +130,8 @@ def _score(validation: ParallelText, tokenizer: str | None) -> TranslationScore:
 
 def _fit_lengths(model: Translator, batches: TranslationBatches, is_new: bool) -> None:
     """Allow outputs as long as the corpus's, and no inputs much longer than the model has met."""
-    sources, targets = (side.lengths[batches.kept] for side in batches.sides)
+    some = batches.kept[:: len(batches.kept) // 1_000_000 + 1]
+    sources, targets = (side.lengths[some] for side in batches.sides)
     ratio = np.percentile((targets - 5) / sources, 99.9)
     model.length_ratio = max(math.ceil(4 * ratio) / 4, 1.5 if is_new else model.length_ratio)
     model.max_source_length = max(

@@ -218,7 +218,7 @@ def test_an_export_spares_other_peoples_graphs_and_refuses_other_formats(detecto
     for name in ("theirs.onnx", "theirs"):
         with pytest.raises(krt.InputError, match="no earlier export"):
             detector.export(tmp_path / name)
-    for name in ("m.tflite", "m.pt", "m.keras"):
+    for name in ("m.mlmodel", "m.pt", "m.keras"):
         with pytest.raises(krt.InputError, match="There is no export to"):
             detector.export(tmp_path / name)
     assert {p: p.read_bytes() for p in tmp_path.rglob("*.*") if p.is_file()} == before

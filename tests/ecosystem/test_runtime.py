@@ -141,10 +141,10 @@ def test_an_export_that_gives_other_answers_is_not_kept(detector, tmp_path, monk
 
     write = onnx_file.write
 
-    def spoil(function, floor, settings, path):
-        write(function, floor, settings, path)
+    def spoil(detector, plan, settings, path):
+        write(detector, plan, settings, path)
         model = library.load(path)
-        for weight in model.graph.initializer:
+        for weight in model.graph.node[-1].attribute[0].g.initializer:
             if len(weight.dims) == 4 and weight.data_type == library.TensorProto.FLOAT:
                 weight.raw_data = (-library.numpy_helper.to_array(weight)).tobytes()
         library.save(model, path)

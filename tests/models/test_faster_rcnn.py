@@ -103,13 +103,12 @@ def test_a_batch_with_no_objects_trains_to_finite_weights(batch, boxes):
 
 
 @pytest.mark.long
-@pytest.mark.skipif(BACKEND == "torch", reason="torch has no XLA")
 def test_training_and_inference_compile_whole_under_xla(detector, detector_file, batch):
     model = keras.saving.load_model(detector_file)
     model.compile("adamw", jit_compile=True)
     close(model.predict(batch[0], verbose=0)["boxes"], array(detector(batch[0])["boxes"]), 1e-2)
     assert np.isfinite(model.fit(*batch, verbose=0).history["loss"][0])
-    assert model.jit_compile
+    assert model.jit_compile == (BACKEND != "torch")
 
 
 @pytest.mark.long

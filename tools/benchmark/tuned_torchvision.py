@@ -31,7 +31,7 @@ def build(classes, side, masks=False, keypoints=0, crowd=0):
         heads["keypoint_predictor"] = parts.KeypointRCNNPredictor(96, keypoints)
     model = kind(
         backbone,
-        classes + 1,
+        box_predictor=detection.faster_rcnn.FastRCNNPredictor(1024, classes + 1),
         min_size=side,
         rpn_anchor_generator=anchors,
         box_batch_size_per_image=128,

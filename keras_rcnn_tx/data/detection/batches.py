@@ -220,7 +220,7 @@ class _ImageCache:
 
     def __init__(self, stretch_deep: bool) -> None:
         self._stretch_deep = stretch_deep
-        self._images: dict[Sample, Image.Image] = {}
+        self._images: dict[Any, Image.Image] = {}
         self._bytes = 0
 
     def __reduce__(self) -> Any:
@@ -228,16 +228,17 @@ class _ImageCache:
 
     def image(self, sample: Sample, scale: float) -> Image.Image:
         """Return the sample's image, shrunk by `scale` if that is below 1."""
-        image = self._images.get(sample)
+        key = (sample.image, scale) if isinstance(sample.image, os.PathLike) else sample
+        image = self._images.get(key)
         if image is None:
             image = read_image(sample.image, self._stretch_deep)
             if scale < 1:
                 size = [max(round(side * scale), 1) for side in image.size]
                 image = image.resize(size, Image.Resampling.BILINEAR)
         with _CACHING:
-            if self._images.pop(sample, None) is None:
+            if self._images.pop(key, None) is None:
                 self._bytes += 4 * image.width * image.height  # Pillow keeps four bytes a pixel.
-            self._images[sample] = image
+            self._images[key] = image
             while self._bytes > CACHE_BYTES:
                 oldest = self._images.pop(next(iter(self._images)))
                 self._bytes -= 4 * oldest.width * oldest.height

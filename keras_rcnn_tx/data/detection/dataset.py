@@ -2,7 +2,7 @@
 
 import collections
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -14,7 +14,7 @@ from keras_rcnn_tx.runtime.conventions import check_keypoints, checked_proposals
 from keras_rcnn_tx.runtime.errors import InputError, listing
 from keras_rcnn_tx.runtime.fingerprints import of_images
 from keras_rcnn_tx.runtime.images.reading import read_image
-from keras_rcnn_tx.runtime.instances import Sample
+from keras_rcnn_tx.runtime.instances import Sample, labels_of
 from keras_rcnn_tx.runtime.keypoints import Skeleton
 from keras_rcnn_tx.runtime.machine import cores
 from keras_rcnn_tx.runtime.masks import Cutout, as_column
@@ -99,7 +99,8 @@ class DetectionData:
         return of_images(sample.image for sample in self)
 
     def subset(self, samples: Iterable[Sample]) -> DetectionData:
-        return replace(self, samples=list(samples))
+        # A large data set's samples are a table, which stays one.
+        return replace(self, samples=getattr(self.samples, "taking", list)(samples))
 
     def with_proposals(self, proposals: Sequence[Any]) -> DetectionData:
         """Return the same data with boxes [R, 4] for each image, in place of selective search's."""
@@ -177,9 +178,9 @@ class DetectionData:
             return None
 
         with ThreadPoolExecutor(cores()) as pool:
-            faults = list(progress(pool.map(fault, self.samples)))
-        whole = [sample for sample, fault in zip(self, faults, strict=True) if not fault]
-        return replace(self, samples=whole, problems=[*self.problems, *filter(None, faults)])
+            faults = list(progress(pool.map(fault, self.samples, buffersize=256)))
+        whole = self.subset(sample for sample, fault in zip(self, faults, strict=True) if not fault)
+        return replace(whole, problems=[*self.problems, *filter(None, faults)])
 
     def hold_out(self, share: float, seed: int = 0) -> tuple[DetectionData, DetectionData]:
         """Split off about `share` of the images at random, but never most of any class's."""
@@ -203,6 +204,25 @@ class DetectionData:
             seen.update(labels)
             turns.append((min(seen[label] for label in labels), len(turns), index))
         return self.subset(self[index] for *_, index in sorted(turns))
+
+    def renamed(self, names: Mapping[str, str]) -> DetectionData:
+        """Return the same data with classes renamed, from old to new. Those of one new name merge."""
+        labels_of(list(names), self.class_names)
+        return self._relabelled([names.get(name, name) for name in self.class_names])
+
+    def without_classes(self, *names: str) -> DetectionData:
+        """Return the same images without the objects of these classes, which become background."""
+        labels_of(names, self.class_names)
+        return self._relabelled([None if name in names else name for name in self.class_names])
+
+    def _relabelled(self, new: Sequence[str | None]) -> DetectionData:
+        names = [name for name in dict.fromkeys(new) if name is not None]
+        numbers = np.array([-1 if name is None else names.index(name) for name in new], "int32")
+        samples = [
+            replace(s, labels=numbers[s.labels]).keeping(numbers[s.labels] >= 0) for s in self
+        ]
+        ids = self.category_ids and [self.category_ids[new.index(name)] for name in names]
+        return DetectionData(samples, names, ids, self.problems)
 
     def with_classes(self, class_names: Sequence[str]) -> DetectionData:
         """Return the same data with labels that count through `class_names`, matched by name."""

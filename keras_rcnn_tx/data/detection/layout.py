@@ -122,6 +122,21 @@ class Layout:
             self._ruled.add(self.root if self._is_yaml else settings.file.parent)
             self.named |= splits
 
+    def places(self) -> set[Path]:
+        """Return the folders and files on which the data set depends."""
+        roots = {self.root, self.image_root}
+        named = {image.parent for image in (*self.index.paths, *self.named)}
+        outside = {folder for folder in named if not _is_within(folder, roots)}
+        labels = set(map(yaml_layout.labels_of, outside))
+        return {
+            *roots,
+            *outside,
+            *labels,
+            *self._places(),
+            *self._name_lists,
+            *(y.file for y in self._yamls),
+        }
+
     def is_ruled(self, file: Path) -> bool:
         return bool(self._ruled) and _is_within(file.parent, self._ruled)
 

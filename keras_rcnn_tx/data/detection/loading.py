@@ -1,70 +1,113 @@
 """From a data set's files to `DetectionData`."""
 
 import collections
+import itertools
 import os
 import re
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from keras_rcnn_tx.console import say_problems
+from keras_rcnn_tx.data.detection import kept_index
 from keras_rcnn_tx.data.detection.dataset import DetectionData
+from keras_rcnn_tx.data.detection.formats import hub_objects
 from keras_rcnn_tx.data.detection.formats.id_images import MEANINGS
 from keras_rcnn_tx.data.detection.formats.record import Annotations, Record, plain_name
+from keras_rcnn_tx.data.detection.kept_index import KeptIndex
 from keras_rcnn_tx.data.detection.layout import Layout
 from keras_rcnn_tx.data.detection.placement import agreed, place_boxes, settle_sides_or_corners
 from keras_rcnn_tx.data.detection.splits import SPELLINGS, NoSuchSplit, canonical
+from keras_rcnn_tx.runtime.arrays import Size
 from keras_rcnn_tx.runtime.errors import InputError, listing
 from keras_rcnn_tx.runtime.images.reading import read_header
 from keras_rcnn_tx.runtime.keypoints import joined_skeleton
+from keras_rcnn_tx.runtime.machine import cores
+
+
+class NoLabels(InputError):
+    """A folder or a file holds no annotations of any known format."""
 
 
 def load_detection(
-    path: str | os.PathLike[str],
+    path: Any,
     split: str | None = None,
     images: str | os.PathLike[str] | None = None,
     exif: str = "upright",
     mask_values: str | None = None,
+    box_format: str | None = None,
 ) -> DetectionData:
     """Read a data set in any format of `docs/data.md` from its folder or its annotation file.
 
+    `path` may also be a Hugging Face `Dataset`. For that and for Parquet, `box_format` says whether
+    boxes are "xyxy", "xywh" or "cxcywh", where they fit several of these.
     `split` picks the images of one split; without it, all are read. `images` is the folder of the
     images, where it is not near the annotations. `exif` says whether the boxes of a rotated photo
     were drawn on the "upright" view or on the pixels as "stored", where its recorded size does not
     tell. `mask_values` says whether mask images hold "instances" or "classes", where that is not
     plain. What was left out or mended is printed, and listed in the result's `problems`.
     """
-    data = read_detection(path, split, images, exif, mask_values)
+    data = read_detection(path, split, images, exif, mask_values, box_format)
     say_problems(data.problems)
     return data
 
 
 def read_detection(
-    path: str | os.PathLike[str],
+    path: Any,
     split: str | None = None,
     images: str | os.PathLike[str] | None = None,
     exif: str = "upright",
     mask_values: str | None = None,
+    box_format: str | None = None,
 ) -> DetectionData:
     """`load_detection`, for a caller that reports the problems itself."""
     if exif not in ("upright", "stored"):
         raise InputError(f"exif is 'upright' or 'stored', not {exif!r}.")
     if mask_values not in (None, *MEANINGS):
         raise InputError(f"mask_values is 'instances' or 'classes', not {mask_values!r}.")
-    layout = Layout(Path(path), Path(images) if images else None)
+    if box_format not in (None, *hub_objects.BOX_FORMATS):
+        raise InputError(
+            f"box_format is one of {listing(hub_objects.BOX_FORMATS)}, not {box_format!r}."
+        )
+    wanted, folder = split and canonical(split), Path(images).absolute() if images else None
+    if tables := hub_objects.tables_in(path):
+        table = hub_objects.read(tables, folder, box_format)
+        by_image = {record.image or Path(): [record] for record in table.records}
+        splits = {i: set(filter(None, [own[0].split])) for i, own in by_image.items()}
+        return _placed(path, [table], by_image, splits, split, exif, table.problems)
+    index = KeptIndex(str(Path(path).absolute()), wanted, str(folder), exif, mask_values)
+    if data := index.opened():
+        return data
+    layout = Layout(Path(path), folder)
+    if len(layout.index.paths) >= kept_index.MANY_IMAGES:
+        index.watch(sorted(layout.places()))
     found = layout.annotations(mask_values)
     records = [record for annotations in found for record in annotations.records]
     problems = [problem for annotations in found for problem in annotations.problems]
     problems += layout.problems
     if not records:
-        raise InputError(
+        raise NoLabels(
             f"{path} holds no Pascal VOC (.xml), COCO (.json), YOLO (.txt) or CSV annotations, "
             "and no masks such as masks/NAME.png. " + " ".join(problems[:3])
         )
-    wanted = split and canonical(split)
     by_image, splits = _locate(records, layout, wanted, problems)
+    return index.kept(_placed(path, found, by_image, splits, split, exif, problems))
 
+
+def _placed(
+    path: Any,
+    found: list[Annotations],
+    by_image: dict[Path, list[Record]],
+    splits: dict[Path, set[str]],
+    split: str | None,
+    exif: str,
+    problems: list[str],
+) -> DetectionData:
+    """Return the images of one `split`, or all, with their objects on them."""
+    wanted = split and canonical(split)
     chosen = [image for image in by_image if not wanted or wanted in splits[image]]
     if not chosen:
         known = sorted(set().union(*splits.values()))
@@ -72,14 +115,9 @@ def read_detection(
         raise NoSuchSplit(f"{path} has no split '{split}'. {remedy}")
     names, category_ids = _classes(found, problems)
 
-    skeleton = joined_skeleton(box.skeleton for record in records for box in record.boxes)
+    skeleton = joined_skeleton(box.skeleton for a in found for r in a.records for box in r.boxes)
 
-    headers = {}
-    for image in chosen:
-        try:
-            headers[image] = read_header(image)
-        except InputError as error:
-            problems.append(f"{error}. It is left out.")
+    headers = _headers(chosen, problems)
     settle_sides_or_corners(((r, *h) for i, h in headers.items() for r in by_image[i]), problems)
 
     samples, numbers = [], {name: label for label, name in enumerate(names)}
@@ -101,6 +139,24 @@ def read_detection(
             )
         )
     return DetectionData(samples, names, category_ids, problems)
+
+
+def _headers(images: list[Path], problems: list[str]) -> dict[Path, tuple[Size, int]]:
+    """Threads hide the wait for a disk or a network."""
+
+    def header(image: Path) -> Any:
+        try:
+            return read_header(image)
+        except InputError as error:
+            return f"{error}. It is left out."
+
+    with ThreadPoolExecutor(cores()) as pool:
+        chunks = pool.map(
+            lambda own: list(map(header, own)), itertools.batched(images, 64, strict=False)
+        )
+        found = dict(zip(images, itertools.chain.from_iterable(chunks), strict=True))
+    problems += [fault for fault in found.values() if isinstance(fault, str)]
+    return {image: own for image, own in found.items() if not isinstance(own, str)}
 
 
 def _classes(found: list[Annotations], problems: list[str]) -> tuple[list[str], list[int] | None]:

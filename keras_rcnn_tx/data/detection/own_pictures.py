@@ -2,16 +2,19 @@
 
 import contextlib
 import re
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from PIL import ExifTags, Image, PngImagePlugin
 
+from keras_rcnn_tx.runtime.errors import import_extra
+
 MARK = "keras-rcnn-tx"
 #: Only files with such a name are opened to look for the mark.
 _NAMES = re.compile(
-    r"(.*\.boxes|class-counts|box-sizes|samples|confusion|precision-recall|misses|false-alarms)"
-    r"(-\d+)?\.(jpg|png)"
+    r"(.*\.boxes|curves|class-counts|box-sizes|samples|confusion|precision-recall|misses|false-alarms)"
+    r"(-\d+)?\.(jpg|png|mp4)"
 )
 
 
@@ -27,7 +30,13 @@ def save_picture(picture: Any, path: Path) -> None:
 
 
 def is_own_picture(path: Path) -> bool:
-    if _NAMES.fullmatch(path.name):
+    if not _NAMES.fullmatch(path.name):
+        return False
+    if path.suffix == ".mp4" and find_spec("av"):
+        av = import_extra("av", "video", "A video")
+        with contextlib.suppress(av.FFmpegError), av.open(str(path.absolute())) as video:
+            return video.metadata.get("comment") == MARK
+    else:
         with contextlib.suppress(OSError), Image.open(path) as image:
             return MARK in (image.info.get("Software"), image.getexif().get(ExifTags.Base.Software))
     return False

@@ -120,7 +120,7 @@ def paired_labels(images: Iterable[Path]) -> list[Record]:
     @functools.cache
     def labels_for(folder: Path) -> dict[str, list[Path]]:
         by_stem = collections.defaultdict(list)
-        for place in dict.fromkeys([_labels_of(folder), _labels_of(folder.resolve()), folder]):
+        for place in dict.fromkeys([labels_of(folder), labels_of(folder.resolve()), folder]):
             for file in sorted(place.glob("*.txt", case_sensitive=False)):
                 by_stem[folded(file.stem)].append(file)
         return by_stem
@@ -134,7 +134,7 @@ def paired_labels(images: Iterable[Path]) -> list[Record]:
     return records
 
 
-def _labels_of(folder: Path) -> Path:
+def labels_of(folder: Path) -> Path:
     """Return `folder` with `labels` in place of its last `images`."""
     before, found, after = f"{folder.as_posix()}/".rpartition("/images/")
     return Path(f"{before}/labels/{after}") if found else folder

@@ -1,57 +1,67 @@
 """Pairs of token ids as padded batches of about equal token count, in a few length buckets."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from keras_rcnn_tx.data.batches import Batches, Group
+from keras_rcnn_tx.data.cache import key_of
+from keras_rcnn_tx.data.text.store import NUMBERS_A_CHUNK, Side, by_chunks
 from keras_rcnn_tx.runtime.errors import InputError
-from keras_rcnn_tx.runtime.fingerprints import of_sentences
-from keras_rcnn_tx.runtime.text.tokenizer import Ragged
 
 
 class TranslationBatches(Batches):
     """`(source, target)` ids for `fit`. Made by a translator's `batches`.
 
-    `dropped` counts the pairs that had a side of more than `max_length` tokens.
+    `dropped` counts the pairs that had a side of more than `max_length` tokens. With `rows`, only those
+    pairs are used.
     """
 
     def __init__(
         self,
-        sources: Ragged,
-        targets: Ragged,
+        sources: Side,
+        targets: Side,
         pad_id: int,
         batch_tokens: int,
         max_length: int,
         buckets: int,
         training: bool,
         seed: int | None,
-        texts: Sequence[str],
+        rows: np.ndarray | None = None,
     ) -> None:
         self.sides = (sources, targets)
         self.pad_id = pad_id
-        self.texts = texts
-        self._starts = [np.cumsum(side.lengths) - side.lengths for side in self.sides]
-        lengths = np.maximum(sources.lengths, targets.lengths)
-        self.kept = np.flatnonzero(lengths <= max_length)
-        self.dropped = len(lengths) - len(self.kept)
+        rows = np.arange(len(sources.lengths), dtype="uint32") if rows is None else rows
+        self.kept = by_chunks(lambda own: own[self._longer(own) <= max_length], rows)
+        self.dropped = len(rows) - len(self.kept)
+        self.key = sources.key and key_of(sources.key, targets.key, self.kept)
         if not len(self.kept):
             raise InputError(
                 f"Every pair has a side of more than {max_length} tokens. Put one sentence on each line."
             )
         super().__init__(self._groups(batch_tokens, buckets), training, seed)
 
+    def _longer(self, pairs: np.ndarray) -> np.ndarray:
+        return np.maximum(*(side.lengths[pairs] for side in self.sides))
+
+    def _longest(self, pairs: np.ndarray) -> np.ndarray:
+        """Return the most tokens that any of `pairs` has, on each side."""
+        each = by_chunks(lambda own: np.array([[s.lengths[own].max() for s in self.sides]]), pairs)
+        return each.max(axis=0)
+
     def _groups(self, batch_tokens: int, buckets: int) -> list[Group]:
-        lengths = np.maximum(*(side.lengths[self.kept] for side in self.sides))
+        lengths = self._longer(self.kept[:: len(self.kept) // NUMBERS_A_CHUNK + 1])
         # A small corpus does not fill many buckets, and each costs a compilation.
         buckets = int(np.clip(lengths.sum() // (4 * batch_tokens), 1, buckets))
-        bucket = np.searchsorted(bucket_bounds(lengths, buckets), lengths)
-        groups = []
-        for pairs in (self.kept[bucket == number] for number in np.unique(bucket)):
-            shape = tuple(int(side.lengths[pairs].max()) for side in self.sides)
-            groups.append(self._group(shape, pairs, batch_tokens))
-        return groups
+        bounds = bucket_bounds(lengths, buckets)[:-1]
+        bucket = by_chunks(
+            lambda own: np.searchsorted(bounds, self._longer(own)).astype("uint8"), self.kept
+        )
+        members = (self.kept[bucket == number] for number in range(len(bounds) + 1))
+        return [
+            self._group(tuple(self._longest(own).tolist()), own, batch_tokens) for own in members
+        ]
 
     @staticmethod
     def _group(shape: tuple[int, ...], rows: np.ndarray, batch_tokens: int) -> Group:
@@ -64,19 +74,21 @@ class TranslationBatches(Batches):
     def __getitem__(self, index: int) -> tuple[Any, ...]:
         shape, _, indices = self.plan[index]
         batch = []
-        for (ids, lengths), starts, width in zip(self.sides, self._starts, shape, strict=True):
-            rows = ids.take(starts[indices, None] + np.arange(width), mode="clip")
-            batch.append(np.where(np.arange(width) < lengths[indices, None], rows, self.pad_id))
+        for side, width in zip(self.sides, shape, strict=True):
+            rows = side.ids.take(side.starts[indices, None] + np.arange(width), mode="clip")
+            batch.append(
+                np.where(np.arange(width) < side.lengths[indices, None], rows, self.pad_id)
+            )
         return tuple(batch)
 
-    def contents(self) -> Iterator[np.ndarray]:
-        return (array for side in self.sides for array in side)
+    def contents(self) -> Iterator[Any]:
+        return iter([self.key] if self.key else [a for s in self.sides for a in (s.ids, s.lengths)])
 
     def fingerprints(self) -> np.ndarray:
-        return of_sentences(self.texts[index] for index in self.kept.tolist())
+        return self.sides[0].fingerprints(self.kept)
 
     def describe(self, index: int) -> list[str]:
-        return [f"{self.texts[i]!r:.40}" for i in self._pairs(index)]
+        return [f"{self.sides[0].texts[i]!r:.40}" for i in self._pairs(index)]
 
 
 def bucket_bounds(lengths: np.ndarray, count: int) -> list[int]:

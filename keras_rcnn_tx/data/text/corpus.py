@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import math
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,6 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from keras_rcnn_tx.console import say
+from keras_rcnn_tx.data import hub_tables
+from keras_rcnn_tx.data.cache import key_of
 from keras_rcnn_tx.data.tables import csv_rows, table_lines
 from keras_rcnn_tx.data.text.columns import (
     NUMBER,
@@ -20,24 +23,30 @@ from keras_rcnn_tx.data.text.columns import (
     picked,
     usual_columns,
 )
+from keras_rcnn_tx.data.text.store import StoredText
 from keras_rcnn_tx.runtime.errors import InputError, listing
 from keras_rcnn_tx.runtime.text.lines import read_lines
 from keras_rcnn_tx.runtime.text.pairs import ParallelText
 
 PathLike = str | os.PathLike[str]
+#: A corpus of more bytes, or a `Dataset` of more rows, is kept on disk.
+LARGE_BYTES, LARGE_ROWS = 16 << 20, 100_000
 _QUOTED = re.compile('"([^"]|"")*"')
 _QUOTED_ROW = re.compile(rf'(?:(?:"[^\t]*"|{NUMBER})?(?:\t|$))++')
 
 
 def load_parallel(
-    source: PathLike, target: PathLike | None = None, columns: Sequence[int | str] | None = None
+    source: Any, target: PathLike | None = None, columns: Sequence[int | str] | None = None
 ) -> ParallelText:
     """Read two files that match line by line, or one file with a pair on each line.
 
-    One file is tab-separated, or by its suffix CSV or JSON lines. Any file may be
-    gzipped. `columns` picks the source and the target, by name or by number from 1.
+    One file is tab-separated, or by its suffix CSV, JSON lines or Parquet. Text may be gzipped.
+    `source` may also be a folder of Parquet files, or a Hugging Face `Dataset`. `columns` picks the
+    source and the target, by name or by number from 1. A large corpus is kept on disk.
     """
     try:
+        if key := _key_if_large(source, target, columns):
+            return StoredText.keeping(key, lambda: read_pairs(source, target, columns))
         return ParallelText.of(read_pairs(source, target, columns))
     except InputError as error:
         if str(source) in str(error) or str(target) in str(error):
@@ -45,35 +54,65 @@ def load_parallel(
         raise InputError(f"{source}: {error}") from error
 
 
+def _key_if_large(source: Any, target: PathLike | None, columns: Columns) -> str | None:
+    if hub_tables.is_dataset(source):
+        is_large = getattr(source, "num_rows", math.inf) > LARGE_ROWS
+        return key_of(hub_tables.identity_of(source), columns) if is_large else None
+    files = _shards(source) or [Path(file) for file in (source, target) if file is not None]
+    if all(map(Path.is_file, files)) and sum(file.stat().st_size for file in files) > LARGE_BYTES:
+        return key_of(*files, [file.suffixes for file in files], columns)
+    return None
+
+
+def _shards(source: PathLike) -> list[Path]:
+    """Return the Parquet files of a folder, or only those of its train split if it has several."""
+    files = hub_tables.parquet_files(source)
+    if len(set(map(hub_tables.split_of, files))) < 2:
+        return files
+    if not (train := [file for file in files if hub_tables.split_of(file) == "train"]):
+        raise InputError(f"{source} holds several splits, and none to train on. Name one file.")
+    return train
+
+
 def read_pairs(
-    source: PathLike, target: PathLike | None = None, columns: Sequence[int | str] | None = None
+    source: Any, target: PathLike | None = None, columns: Sequence[int | str] | None = None
 ) -> Iterable[tuple[str, str]]:
     """Like `load_parallel`, but keeps every pair as it is written."""
     if target is not None:
         if columns:
             raise InputError(f"Columns are for a corpus in one file, but {source} is one of two.")
         return _side_by_side(source, target)
+    if tables := [source] if hub_tables.is_dataset(source) else _shards(source):
+        rows = (row for table in tables for row in hub_tables.rows_of(table, 10_000))
+        name = (
+            type(source).__name__
+            if tables[0] is source and hub_tables.is_dataset(source)
+            else source
+        )
+        names, entries = _named_rows(enumerate(rows, 1))
+        return picked(entries, names, columns, name)
     suffix = Path(str(source).lower().removesuffix(".gz")).suffix
     readers = {".csv": _csv_table, ".jsonl": _json_table, ".ndjson": _json_table}
-    names, rows = readers.get(suffix, _tab_table)(source, columns)
-    return picked(rows, names, columns, source)
+    names, entries = readers.get(suffix, _tab_table)(source, columns)
+    return picked(entries, names, columns, source)
 
 
-def _side_by_side(source: PathLike, target: PathLike) -> Iterable[tuple[str, str]]:
-    sides = list(read_lines(source)), list(read_lines(target))
-    shorter, longer = sorted(sides, key=len)
-    if any(line.strip() for line in longer[len(shorter) :]) or _is_shifted(shorter, longer):
+def _side_by_side(source: PathLike, target: PathLike) -> Iterator[tuple[str, str]]:
+    counts, is_shifted, has_more = [0, 0], False, False
+    for pair in itertools.zip_longest(read_lines(source), read_lines(target)):
+        if None in pair:
+            has_more |= bool((pair[0] or pair[1] or "").strip())
+        else:
+            is_shifted |= bool(pair[0].strip()) != bool(pair[1].strip())
+            yield pair
+        counts[0] += pair[0] is not None
+        counts[1] += pair[1] is not None
+    # Blank lines at the end of one file are harmless, unless its other blanks are unmatched too.
+    if has_more or (is_shifted and counts[0] != counts[1]):
         raise InputError(
-            f"{source} has {len(sides[0])} lines, but {target} has {len(sides[1])}. Each line must "
+            f"{source} has {counts[0]} lines, but {target} has {counts[1]}. Each line must "
             "be the translation of the same line in the other file."
         )
-    return zip(*sides, strict=False)
-
-
-def _is_shifted(shorter: list[str], longer: list[str]) -> bool:
-    """Blank lines at the end of one file are harmless, unless its other blanks are unmatched too."""
-    unmatched = (bool(a.strip()) != bool(b.strip()) for a, b in zip(shorter, longer, strict=False))
-    return len(shorter) != len(longer) and any(unmatched)
 
 
 #: The columns' names, if a file has them, and its other rows.
@@ -127,7 +166,14 @@ def _under_header(rows: Iterator[Row], columns: Columns) -> Table:
 
 
 def _json_table(path: PathLike, columns: Columns) -> Table:
-    entries = _json_objects(path)
+    return _named_rows(_json_objects(path))
+
+
+def _named_rows(objects: Iterable[tuple[int, dict[str, Any]]]) -> Table:
+    """Hugging Face's corpora nest their two texts under "translation"."""
+    entries = (
+        (n, own if isinstance(own := row.get("translation"), dict) else row) for n, row in objects
+    )
     top = list(itertools.islice(entries, 1))
     names = list(top[0][1]) if top else []
     rows = itertools.chain(top, entries)
@@ -139,8 +185,8 @@ def _json_objects(path: PathLike) -> Iterator[tuple[int, dict[str, Any]]]:
         if line.strip():
             try:
                 entry = json.loads(line)
-                if isinstance(entry.get("translation"), dict):  # as Hugging Face's corpora nest it
-                    entry = entry["translation"]
-            except (ValueError, AttributeError, RecursionError) as error:
+                if not isinstance(entry, dict):
+                    raise ValueError(f"it is a {type(entry).__name__}")
+            except (ValueError, RecursionError) as error:
                 raise InputError(f"{path}, line {number}: not a JSON object ({error}).") from error
             yield number, entry

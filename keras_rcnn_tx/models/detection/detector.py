@@ -11,6 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 from keras import ops
+from PIL import Image
 
 from keras_rcnn_tx import backend
 from keras_rcnn_tx.backend import Tensor
@@ -21,6 +22,7 @@ from keras_rcnn_tx.data import (
     DetectionBatches,
     DetectionData,
     Resize,
+    Sample,
     Tiling,
 )
 from keras_rcnn_tx.data.detection.details import Details
@@ -37,13 +39,14 @@ from keras_rcnn_tx.runtime.conventions import (
 )
 from keras_rcnn_tx.runtime.detect import (
     ANSWERS,
-    Detecting,
     DetectionPipeline,
     GraphInput,
     Source,
     run_in_batches,
 )
+from keras_rcnn_tx.runtime.detecting import Detecting
 from keras_rcnn_tx.runtime.errors import InputError, listing
+from keras_rcnn_tx.runtime.images.reading import is_file
 from keras_rcnn_tx.runtime.images.resizing import round_up
 
 BATCH, SMALL_SIDE = 8, 320
@@ -82,7 +85,8 @@ class Detector(Detecting, TaskModel):
     given. With a `tiling` they work on parts of each image instead, and
     `max_detections` holds for each tile. `category_ids` are the data set's own ids for `class_names`.
     With `stretch_deep`, an image of more than 8 bits has its own range spread over 0..255; without,
-    65535 is white.
+    65535 is white. `class_min_scores` may be set to a dict with a lowest score for some classes, which
+    `detect` then takes in place of `min_score`.
     """
 
     min_score = _filter_setting("min_score", "The lowest score that is reported.")
@@ -183,15 +187,22 @@ class Detector(Detecting, TaskModel):
         raise NotImplementedError
 
     def get_config(self) -> dict[str, Any]:
-        # It is saved even for a subclass whose constructor does not take it.
-        return {**super().get_config(), "stretch_deep": self.stretch_deep}
+        # They are saved even for a subclass whose constructor does not take them.
+        floors = [[name, float(score)] for name, score in (self.class_min_scores or {}).items()]
+        return {
+            **super().get_config(),
+            "stretch_deep": self.stretch_deep,
+            "class_min_scores": floors,
+        }
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
         config = dict(config)
         # A file without this setting learned from deep pixels that were divided by 257.
         stretch_deep = config.pop("stretch_deep", False)
+        floors = dict(config.pop("class_min_scores", ()))
         model = super().from_config(config)
+        model.class_min_scores = {n: floors[n] for n in model.class_names if n in floors} or None
         model.stretch_deep = stretch_deep
         model.let_size_follow_training()
         return model
@@ -240,6 +251,16 @@ class Detector(Detecting, TaskModel):
         if targets is not None:
             check_labels_and_boxes(targets["labels"], targets["boxes"], len(self.class_names))
             self.details.check(targets)
+
+    def predict(self, x: Any, *args: Any, **kwargs: Any) -> Any:
+        """`keras.Model.predict`, for arrays of pixels. For files and photos, call `detect`."""
+        first = next(iter(x), None) if isinstance(x, list | tuple) else x
+        if is_file(first) or isinstance(first, Image.Image | Sample | DetectionData):
+            raise InputError(
+                "predict takes arrays [B, H, W, 3] at the model's own size. For files and photos, "
+                'call model.detect(["a.jpg"]), which reads and resizes them.'
+            )
+        return super().predict(x, *args, **kwargs)
 
     def as_batch(self, inputs: Any, targets: Any) -> tuple[Any, Any]:
         return detection_arrays(inputs, self.details.of_own(targets))

@@ -44,6 +44,7 @@ from keras_rcnn_tx.models.detection.region_detector import (
     for_pooling,
     nearest_stride,
 )
+from keras_rcnn_tx.models.detection.rpn_loss import paper_anchor_assigner
 from keras_rcnn_tx.models.parts import seeded
 from keras_rcnn_tx.runtime.detect import DetectionPipeline, Source, each_image, prepared
 from keras_rcnn_tx.runtime.errors import InputError
@@ -111,9 +112,7 @@ class FasterRCNN(RegionDetector):
             parts = defaults(len(class_names), trunk.strides, pyramid)
             pyramid, rpn = pyramid or parts["pyramid"], rpn or parts["rpn"]
             roi_layer, box_head = roi_layer or parts["roi_layer"], box_head or parts["box_head"]
-            anchor_assigner = anchor_assigner or TargetAssigner(
-                layers.Matcher(0.7, 0.3, keep_best=True), layers.BalancedSampler(256, 0.5)
-            )
+            anchor_assigner = anchor_assigner or paper_anchor_assigner()
             region_assigner = region_assigner or parts["region_assigner"]
             heads = detail_heads(
                 form, len(class_names), roi_layer, masks, skeleton, mask_head, keypoint_head

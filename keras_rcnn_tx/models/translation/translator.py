@@ -6,6 +6,7 @@ Shapes: B sentences, S source tokens, T target tokens, a vocabulary of V.
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import keras
@@ -17,6 +18,7 @@ from keras_rcnn_tx.backend import Tensor
 from keras_rcnn_tx.console import say
 from keras_rcnn_tx.data import PackedBatches, ParallelText, Tokenizer, TranslationBatches
 from keras_rcnn_tx.data.ragged import as_arrays
+from keras_rcnn_tx.data.text.store import Side
 from keras_rcnn_tx.layers import TokenEmbedding
 from keras_rcnn_tx.models.base import TaskModel
 from keras_rcnn_tx.models.translation.generation import SearchOptions, search_all
@@ -24,6 +26,7 @@ from keras_rcnn_tx.models.translation.search import Decoding
 from keras_rcnn_tx.ops.cross_entropy import smoothed_cross_entropy
 from keras_rcnn_tx.runtime.arrays import to_numpy
 from keras_rcnn_tx.runtime.errors import InputError
+from keras_rcnn_tx.runtime.text.glossary import Glossary
 from keras_rcnn_tx.runtime.translate import Translating, TranslationPipeline
 from keras_rcnn_tx.serialization import clone
 
@@ -215,9 +218,9 @@ class Translator(Translating, TaskModel):
         if packed and not self.can_pack:
             raise InputError("packed=True is for a Transformer made of this package's own parts.")
         pairs, tokenizer = ParallelText.of(pairs), self.checked_tokenizer
-        sources = tokenizer.encode_all(map(self._lines(None).prefixed, pairs.sources))
-        targets = tokenizer.encode_all(pairs.targets, target=True)
-        if tokenizer.unknown_id() in sources.ids or tokenizer.unknown_id(True) in targets.ids:
+        sources = Side.of(pairs.sources, tokenizer, False, self._lines(None).prefixed, self.prefix)
+        targets = Side.of(pairs.targets, tokenizer, True)
+        if sources.has_unknown or targets.has_unknown:
             say(
                 "note: the vocabulary lacks characters of these pairs, so the batches leave them "
                 "out. To add them, first take model = pretrained.with_pieces(model, pairs)."
@@ -231,7 +234,7 @@ class Translator(Translating, TaskModel):
             buckets=buckets or (5 if backend.COMPILES else 16),
             training=training,
             seed=getattr(self, "seed", None) if seed is None else seed,
-            texts=pairs.sources,
+            rows=getattr(pairs.sources, "rows", None),
         )
 
     def generate(
@@ -265,6 +268,7 @@ class Translator(Translating, TaskModel):
         lines: Iterable[str],
         beam_size: int | None = None,
         prefix: str | None = None,
+        glossary: Mapping[str, str] | None = None,
         **options: Any,
     ) -> Iterator[Any]:
         """Like `translate`, but reads `lines` and yields their translations as it goes."""
@@ -272,7 +276,8 @@ class Translator(Translating, TaskModel):
             beam_size = 1 if options.get("temperature") else max(4, options.get("n_best", 1))
         settings = SearchOptions(beam_size, **options)
         search = functools.partial(search_all, self, options=settings, numbers=itertools.count())
-        found = self._lines(prefix).translate(lines, search, say, settings.n_best)
+        pipeline = replace(self._lines(prefix), glossary=Glossary(glossary) if glossary else None)
+        found = pipeline.translate(lines, search, say, settings.n_best)
         return found if "n_best" in options else (best[0].text for best in found)
 
     def encode_sources(self, texts: Iterable[str], prefix: str | None = None) -> list[list[int]]:

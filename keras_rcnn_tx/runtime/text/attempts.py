@@ -45,7 +45,7 @@ def attempts(text: str, spans: list[Span], fits: Callable[[str], bool]) -> Itera
     if not spans:
         is_shouted = text.isupper() and len(text.split()) > 2
         yield Attempt(whole, lambda answer: None if is_shouted and answer == whole else answer)
-    elif not any(span.kind in (*LACKED, "reserved") for span in spans) and fits(whole):
+    elif not any(span.kind in (*LACKED, "reserved", "term") for span in spans) and fits(whole):
         yield Attempt(whole, functools.partial(_if_intact, whole, spans))
     gaps = _gaps(text, spans)
     # Models have read little text in capitals, and often answer it with nothing or with itself.

@@ -27,8 +27,19 @@ class ParallelText:
         """Compose (NFC) and strip each side, and drop each pair that has an empty one."""
         if isinstance(pairs, cls):
             return pairs
+        if not (clean := cls.cleaned(pairs)):
+            raise InputError("There is no pair with text on both sides.")
+        return clean
+
+    @classmethod
+    def cleaned(cls, pairs: Iterable[tuple[str, str]]) -> ParallelText:
+        """Like `of`, but the result may be empty."""
         sources, targets, dropped = [], [], 0
         for pair in pairs:
+            if isinstance(pair, dict):
+                raise InputError(
+                    "These rows have named columns. Pass krt.data.load_parallel(dataset)."
+                )
             if isinstance(pair, str) or len(pair) != 2:
                 raise InputError(f"Expected (source, target) pairs, but got {pair!r:.60}.")
             source, target = (nfc(side).strip() for side in pair)
@@ -37,8 +48,6 @@ class ParallelText:
                 targets.append(target)
             else:
                 dropped += 1
-        if not sources:
-            raise InputError("There is no pair with text on both sides.")
         return cls(sources, targets, dropped)
 
     def __len__(self) -> int:
@@ -49,11 +58,18 @@ class ParallelText:
 
     def __getitem__(self, index: int | slice) -> Any:
         if isinstance(index, slice):
-            return ParallelText(self.sources[index], self.targets[index])
+            return type(self)(self.sources[index], self.targets[index])
         return self.sources[index], self.targets[index]
 
+    def sample(self, count: int) -> ParallelText:
+        """Return all pairs, or a fair sample of `count` if there are more."""
+        if len(self) <= count:
+            return self
+        rows = sorted(random.Random(0).sample(range(len(self)), count))
+        return ParallelText([self.sources[i] for i in rows], [self.targets[i] for i in rows])
+
     def swapped(self) -> ParallelText:
-        return ParallelText(self.targets, self.sources, self.dropped)
+        return type(self)(self.targets, self.sources, self.dropped)
 
     def hold_out(self, count: int, seed: int = 0) -> tuple[ParallelText, ParallelText]:
         """Split off the pairs of `count` random source sentences, so that none is in both parts."""

@@ -82,7 +82,7 @@ _ROLES = re.compile(
 
 
 class Span(NamedTuple):
-    """Text to keep. `kind` is a key of `_KINDS`, or one of `LACKED`."""
+    """Text to keep. `kind` is a key of `_KINDS`, one of `LACKED`, or "term"."""
 
     text: str
     kind: str
@@ -93,26 +93,38 @@ class Span(NamedTuple):
         return self.kind in ("tag", "unnamed")
 
 
-def masked(line: str, lacking: Collection[str] = ()) -> tuple[str, list[Span]]:
+def masked(
+    line: str, lacking: Collection[str] = (), terms: Iterable[tuple[int, int, str]] = ()
+) -> tuple[str, list[Span]]:
     """Return `line` with `WORD`, `MARK` or `BREAK` for each span, and the spans in order.
 
-    A word that holds one of the `lacking` characters is a span as a whole.
+    A word that holds one of the `lacking` characters is a span as a whole. So is each of a
+    glossary's `terms`, with its translation for its text, unless it is part of a longer span.
 
     >>> [span.text for span in masked("Ask <b>Dvořák</b> for %d at a@b.org.", "ř")[1]]
     ['<b>', 'Dvořák', '</b>', '%d', 'a@b.org']
     """
+    fixed = [(*match.span(), str(match.lastgroup)) for match in _matches(line)]
+    targets = {}
+    for start, end, target in terms:
+        met = [span for span in fixed if span[0] < end and start < span[1]]
+        if all(start <= a and b <= end for a, b, _ in met):
+            fixed, targets[start] = (
+                [s for s in fixed if s not in met] + [(start, end, "term")],
+                target,
+            )
     found, done = [], 0
-    for match in _matches(line):
-        start, end = match.span()
+    for start, end, kind in sorted(fixed):
         found += _lacking_runs(line, done, start, lacking)
-        found.append((start, end, str(match.lastgroup)))
+        found.append((start, end, kind))
         done = end
     found += _lacking_runs(line, done, len(line), lacking)
     parts, done = [], 0
     for start, end, kind in found:
         parts += [line[done:start], _SIGN_OF_KIND.get(kind, WORD)]
         done = end
-    return "".join([*parts, line[done:]]), [Span(line[a:b], kind) for a, b, kind in found]
+    spans = [Span(targets.get(start, line[start:end]), kind) for start, end, kind in found]
+    return "".join([*parts, line[done:]]), spans
 
 
 def unmasked(text: str, spans: list[Span]) -> str:

@@ -4,7 +4,6 @@ import base64
 import io
 import itertools
 import math
-import random
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
@@ -70,10 +69,9 @@ class Tokenizer(Settings):
         import sentencepiece
 
         pairs = ParallelText.of(pairs)
-        lines = [*pairs.sources, *pairs.targets]
-        size = vocab_size or suggested_size(sum(map(len, lines)))
-        if len(lines) > SAMPLE_LINES:
-            lines = random.Random(0).sample(lines, SAMPLE_LINES)
+        sample = pairs.sample(SAMPLE_LINES // 2)
+        lines = [*sample.sources, *sample.targets]
+        size = vocab_size or suggested_size(sum(map(len, lines)) * len(pairs) / len(sample))
         lines = [line[:1000].replace(_SPACE_MARK, " ") for line in lines]
         needed = len(set(itertools.chain.from_iterable(lines))) + 256 + 5  # bytes and special ids
         if vocab_size and vocab_size < needed:

@@ -103,7 +103,7 @@ class DetectorRecipe:
     def settle(self, model: Any, data: DetectionData, is_new: bool) -> None:
         """Make the choices that depend on the model. A missing library should be named now."""
         usual = 8 if devices.has_card() else 4 if model.tiling else 2
-        size = self.batch_size or usual * backend.replicas()
+        size = self.batch_size or usual * devices.planned_count()
         self.batch_size = size if model.tiling else min(size, len(data))
         self.rate = self.rate or (NEW_MODEL_RATE if is_new else FINE_TUNING_RATE)
         if self.augmentation is None:

@@ -39,9 +39,12 @@ class Plan(NamedTuple):
 
 def plan_translator(pairs: ParallelText, budget: Budget) -> Plan:
     """Return the largest Transformer that the time can train and the corpus can fill."""
-    corpus = sum(len(line.encode()) for line in pairs.targets) / BYTES_A_TOKEN + len(pairs)
+    sample = pairs.sample(50_000).targets
+    corpus = (sum(len(line.encode()) for line in sample) / len(sample) / BYTES_A_TOKEN + 1) * len(
+        pairs
+    )
     batch_tokens = int(
-        np.clip(corpus / 40, 256, 8192 * backend.replicas() if devices.has_card() else 1500)
+        np.clip(corpus / 40, 256, 8192 * devices.planned_count() if devices.has_card() else 1500)
     )
     for candidate in reversed(SIZES):
         width, encoder_layers, decoder_layers = candidate

@@ -36,16 +36,13 @@ def of_pixels(cutout: Cutout, size: Size | None = None) -> Outline:
 
 def of_run_lengths(code: dict[str, Any]) -> Outline:
     """Return COCO's run-length code, whose counts are a list or packed into text."""
-    from faster_coco_eval import mask
-
-    height, width = map(int, code["size"])
-    if isinstance(code["counts"], list):
-        if sum(code["counts"]) != height * width or min(code["counts"]) < 0:
-            raise ValueError(f"its runs do not add up to {width}×{height} pixels")
-        code = mask.frPyObjects(code, height, width)
-    left, top, across, down = mask.toBbox(code)
-    window = np.array([left, top, left + across, top + down])
-    return of_pixels(Cutout(_DecodedOnce(code), window), (height, width))
+    (height, width), runs = map(int, code["size"]), _runs(code["counts"])
+    if runs.sum() != height * width or runs.min(initial=0) < 0:
+        raise ValueError(f"its runs do not add up to {width}×{height} pixels")
+    ends = np.cumsum(runs)
+    starts, stops = ends[:-1:2], ends[1::2]
+    left, right = (starts[0] // height, -(-stops[-1] // height)) if len(stops) else (0, 0)
+    return of_pixels(Cutout.of(_columns(runs, height, left, right), left), (height, width))
 
 
 def of_pieces(pieces: Sequence[Outline]) -> Outline:
@@ -80,30 +77,39 @@ def _placed_polygons(rings: list[np.ndarray], frame: Size, unit: Any) -> Cutout:
     corners = np.concatenate(rings)
     low = np.floor(corners.min(axis=0)).clip(0, frame[::-1])
     high = np.ceil(corners.max(axis=0)).clip(0, frame[::-1])
-    width, height = (high - low).astype(int).tolist()
-    cells = functools.partial(_filled, [ring - low for ring in rings], height, width)
-    return Cutout(cells, np.concatenate([low, high]))
+    window = np.concatenate([low, high])
+    return Cutout(functools.partial(_filled, rings, *window.astype(int).tolist()), window)
 
 
-def _filled(rings: list[np.ndarray], height: int, width: int) -> np.ndarray:
+def _filled(rings: list[np.ndarray], left: int, top: int, right: int, bottom: int) -> np.ndarray:
+    """The polygons stay where they are, since moving them would change how their edges round."""
     from faster_coco_eval import mask
 
-    return mask.decode(
-        mask.merge(mask.frPyObjects([r.ravel().tolist() for r in rings], height, width))
+    code = mask.merge(mask.frPyObjects([ring.ravel().tolist() for ring in rings], bottom, right))
+    return _columns(_runs(code["counts"]), bottom, left, right)[top:]
+
+
+def _columns(runs: np.ndarray, height: int, left: int, right: int) -> np.ndarray:
+    """Return the pixels of only these columns. Runs go down each column, and begin with background."""
+    ends = np.cumsum(runs).clip(left * height, right * height)
+    pixels = np.repeat(np.arange(len(runs)) % 2 > 0, np.diff(ends, prepend=left * height))
+    return pixels.reshape(right - left, height).T
+
+
+def _runs(counts: Any) -> np.ndarray:
+    """Undo the packing of `Cutout.as_rle`."""
+    if isinstance(counts, list):
+        return np.array(counts, int)
+    letters = (
+        np.frombuffer(counts.encode() if isinstance(counts, str) else counts, "uint8").astype(int)
+        - 48
     )
-
-
-class _DecodedOnce:
-    """A run-length code decodes to a whole image, so the part with the object is kept."""
-
-    def __init__(self, code: dict[str, Any]) -> None:
-        self._code = code
-
-    @functools.cached_property
-    def _cutout(self) -> Cutout:
-        from faster_coco_eval import mask
-
-        return Cutout.of(mask.decode(self._code))
-
-    def __call__(self) -> np.ndarray:
-        return self._cutout.cells()
+    lasts = np.flatnonzero(letters < 32)
+    if not len(lasts):
+        raise ValueError("it has no runs")
+    firsts = np.append(0, lasts[:-1] + 1)
+    places = np.arange(lasts[-1] + 1) - np.repeat(firsts, lasts - firsts + 1)
+    runs = np.add.reduceat((letters[: len(places)] & 31) << 5 * places, firsts)
+    runs -= (letters[lasts] >= 16) * (32 << 5 * places[lasts])
+    runs[1::2], runs[2::2] = np.cumsum(runs[1::2]), np.cumsum(runs[2::2])
+    return runs
