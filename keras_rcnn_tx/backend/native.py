@@ -36,8 +36,8 @@ def native_nms(
     if NAME != "torch" or scores.device.type not in ("cpu", "cuda") or not _torchvision():
         return None
     kept = torch.full((len(scores), count), -1, dtype=torch.int32, device=scores.device)
-    for row, *own in zip(kept, boxes.detach(), scores.detach(), labels, strict=True):
-        found = _torchvisions_nms(*own, threshold, count)
+    for row, own, score, kind in zip(kept, boxes.detach(), scores.detach(), labels, strict=True):
+        found = _torchvisions_nms(own, score, kind, threshold, count)
         row[: len(found)] = found
     return kept
 

@@ -1,7 +1,8 @@
 """Data parallelism, on each framework's own engine.
 
 JAX runs one program over the whole batch, in one process or in several. TensorFlow runs a replica on
-each device of one machine, and adds their gradients. Torch runs a process on each device, and averages theirs.
+each device of one machine, and adds their gradients. Torch runs a process on each device, and
+averages theirs.
 """
 
 import contextlib

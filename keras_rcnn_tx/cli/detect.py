@@ -77,7 +77,7 @@ def _sources(names: list[str]) -> tuple[list[Path], list[Video]]:
         Path(name) for name, named in zip(names, is_named, strict=True) if not named
     )
     found = [file for file in others if is_video(file) and not is_own_picture(file)]
-    videos = [Video(source) for source in (*itertools.compress(names, is_named), *found)]
+    videos = [*map(Video, itertools.compress(names, is_named)), *map(Video, found)]
     others = sorted(set(others) - set(found))
     if not (videos or any(path.exists() for path in paths)):
         rest = f" These are not photos that Pillow reads: {listing(others)}." if others else ""

@@ -34,7 +34,8 @@ def evaluate_detector(
         return score_detections(found, data, min_score)
     found, truth = [], []
     for batch in progress(data):
-        samples = list(_unbatched(*model.as_batch(*batch[:2]), getattr(model, "skeleton", None)))
+        images, targets = model.as_batch(*batch[:2])
+        samples = list(_unbatched(images, targets, getattr(model, "skeleton", None)))
         found += model.detect(samples, min_score=0)
         truth += [replace(sample, image=np.empty(0)) for sample in samples]
     return score_detections(found, DetectionData(truth, list(model.class_names)), min_score)

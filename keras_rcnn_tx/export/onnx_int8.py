@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import math
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -113,7 +114,7 @@ def _by_sensitivity(single: Any, inputs: Sequence[Any]) -> list[str]:
     def is_wide(node: Any) -> bool:
         """The first layers see pixels and the last give coordinates. They are narrow, and cost little."""
         weights = sides.get(node.input[1], ()) if node.op_type in ("Conv", "MatMul", "Gemm") else ()
-        return len(weights) >= 2 and min(weights[:2]) >= 16 and np.prod(weights) >= 2048
+        return len(weights) >= 2 and min(weights[:2]) >= 16 and math.prod(weights) >= 2048
 
     layers = list(filter(is_wide, single.graph.node))
     if not layers:

@@ -19,7 +19,7 @@ def around(single: Any, floor: float, crops: bool, takes_floor: bool) -> Any:
     inputs = [value for value in single.graph.input if value.name != FLOOR_CONSTANT]
     outputs = list(single.graph.output)
     body = compose.add_prefix_graph(single.graph, ONE)
-    nodes, constants = [], []
+    nodes, constants = list[Any](), list[Any]()
 
     def node(kind: str, *arguments: Any, to_name: str = "", **attributes: Any) -> str:
         names = [

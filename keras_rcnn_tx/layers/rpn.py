@@ -93,7 +93,7 @@ class RPN(Float32Layer):
                 f"This map has the stride {stride}, but the anchors are for {self.anchors.strides[0]}, so "
                 f"their boxes would miss the image. Pass Anchors(strides=[{stride}])."
             )
-        vars(self.anchors).update(sizes=_paper_anchors(stride).sizes, strides=(stride,))
+        self.anchors.__dict__.update(sizes=_paper_anchors(stride).sizes, strides=(stride,))
 
     def build(self, features_shape: Shape) -> None:
         shape = features_shape[0] if keras.tree.is_nested(features_shape[0]) else features_shape

@@ -28,7 +28,7 @@ def with_pieces(
     If it lacks none, this is `model` itself. Old pieces keep their ids and their weights.
     """
     pairs, old = ParallelText.of(pairs), model.checked_tokenizer
-    sides = itertools.chain([model.prefix], pairs.sources), pairs.targets
+    sides: Any = itertools.chain([model.prefix], pairs.sources), pairs.targets
     if isinstance(old, MarianTokenizer):
         changes, added = _grown_marian(old, sides, (model.source_size, model.target_size))
     else:

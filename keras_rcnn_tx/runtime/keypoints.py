@@ -4,6 +4,7 @@ import functools
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -69,7 +70,7 @@ def joined_skeleton(skeletons: Iterable[Skeleton | None]) -> Skeleton | None:
     """Return one skeleton with the points of all, in which those of one name are one point."""
     parts = list(dict.fromkeys(filter(None, skeletons)))
     names = list(dict.fromkeys(name for part in parts for name in part.names))
-    links, twins = {}, {}
+    links, twins = dict[Any, Any](), dict[Any, Any]()
     for part in parts:
         own = [names.index(name) for name in part.names]
         links |= dict.fromkeys(tuple(own[end] for end in link) for link in part.links)

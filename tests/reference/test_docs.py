@@ -12,12 +12,18 @@ import pytest
 from keras_rcnn_tx.cli import main
 from keras_rcnn_tx.cli.arguments import parser
 from keras_rcnn_tx.data.synthetic import draw_scenes
+from tests.documents import SAMPLES
+from tests.films import film
 from tests.label_files import write, write_outlines, write_scenes
 
 pytestmark = pytest.mark.reference
 ROOT = Path(__file__).parents[2]
-# Each backend's own tests run the examples of extending.md, and the docstrings' in api.md.
-PAGES = [p for p in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if p.stem != "extending"]
+# Each backend's own tests run extending.md and layers.md, and the docstrings' examples in api.md.
+PAGES = [
+    page
+    for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
+    if not page.stem.startswith(("extending", "layers", "tutorial"))
+]
 
 
 def examples(language):
@@ -28,6 +34,12 @@ def examples(language):
             re.findall(rf"```{language}\n(.*?)```", page.read_text("utf-8"), re.DOTALL), 1
         )
     }
+
+
+def run_python(name):
+    names = {"__name__": "example"}
+    exec(examples("python")[name].replace("epochs=5", "epochs=1"), names)
+    return names
 
 
 @pytest.fixture(autouse=True)
@@ -54,19 +66,61 @@ def files(tmp_path, monkeypatch, sentences, detector_file, translator_file):
             },
         )
     write(tmp_path, {"pairs.tsv": "".join(f"{a}\t{b}\n" for a, b in sentences[:9])})
+    write(
+        tmp_path,
+        {"film.srt": SAMPLES[".srt"], "guide.md": SAMPLES[".md"], "terms.tsv": "dog\tHund"},
+    )
+    film(tmp_path / "clip.mp4", range(0, 200, 40))
     shutil.copy(detector_file, "cells.keras")
     shutil.copy(translator_file, "en-de.keras")
 
 
-@pytest.mark.parametrize("name", examples("python"))
+SERVER, RAY = "recipes 1", "recipes 2"
+
+
+@pytest.mark.parametrize("name", sorted(examples("python").keys() - {SERVER, RAY}))
 def test_a_python_example_runs(name):
-    names = {"__name__": "example"}
-    exec(examples("python")[name].replace("epochs=5", "epochs=1"), names)
-    assert names["model"].count_params() > 0
+    assert run_python(name)["model"].count_params() > 0
+
+
+@pytest.fixture(scope="module")
+def export(detector, tmp_path_factory):
+    detector.export(path := tmp_path_factory.mktemp("export") / "cells.onnx")
+    return path
+
+
+def test_the_server_answers_a_photo_and_refuses_other_bytes(export, detector, scenes):
+    from fastapi.testclient import TestClient
+
+    shutil.copy(export, "cells.onnx")
+    client, photo = TestClient(run_python(SERVER)["app"]), Path("photos/00.png")
+    rows = client.post("/detect", content=photo.read_bytes()).json()["detections"]
+    assert [row["label"] for row in rows] == detector.detect(photo, 0.5)[0].names != []
+    assert client.post("/detect", content=b"photos/00.png").status_code == 400
+
+
+@pytest.mark.parametrize("is_export", [True, False])
+def test_ray_runs_a_model_in_its_workers(is_export, export, detector, monkeypatch):
+    import ray
+    from pyarrow import parquet
+
+    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+    shutil.copy("photos/00.png", "new")
+    code = examples("python")[RAY].replace(
+        'runtime.load("cells.onnx")',
+        f"runtime.load({str(export)!r})" if is_export else 'pretrained.load("cells.keras")',
+    )
+    with ray.init(
+        address="local", num_cpus=2, include_dashboard=False, _node_ip_address="127.0.0.1"
+    ):
+        exec(code, {"__name__": "__main__"})
+    rows = parquet.read_table("counts").to_pylist()
+    assert len(rows) == 2
+    assert all(row["objects"] == len(detector.detect(row["path"], 0.5)[0]) for row in rows)
 
 
 #: These take hours, or files that cannot be had in a test, so only their arguments are checked.
-TOO_LARGE = re.compile(r"--preset|\.pth|val2017|demo")
+TOO_LARGE = re.compile(r"--preset|\.pth|val2017|demo|wmt")
 
 
 @pytest.mark.parametrize("name", examples("sh"))
@@ -80,7 +134,7 @@ def test_a_shell_example_runs(name, monkeypatch, detector_file):
             )
         elif "keras-rcnn-tx" in words:
             arguments = shlex.split(
-                re.sub(r"--minutes \S+", "", line.partition("keras-rcnn-tx")[2]), True
+                re.sub(r"--minutes \S+| > \S+", "", line.partition("keras-rcnn-tx")[2]), True
             )
             if TOO_LARGE.search(line):
                 assert parser().parse_args(arguments).run

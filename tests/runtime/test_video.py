@@ -1,7 +1,6 @@
 import json
 import os
 import threading
-from fractions import Fraction
 from importlib.util import find_spec
 
 import av
@@ -13,6 +12,7 @@ from keras_rcnn_tx.cli import main
 from keras_rcnn_tx.runtime import Video
 from keras_rcnn_tx.runtime.detect import DetectionPipeline
 from keras_rcnn_tx.runtime.detecting import Detecting
+from tests.films import film, picture
 
 
 class Spots(Detecting):
@@ -34,27 +34,6 @@ class Spots(Detecting):
         return DetectionPipeline(
             run, self.class_names, krt.data.Resize(64, 96), None, None, 0.5, False
         )
-
-
-def picture(number):
-    pixels = np.zeros((64, 96, 3), "uint8")
-    pixels[4:20, 4 + number : 24 + number, 0] = pixels[40:56, 70 - number : 90 - number, 1] = 255
-    return pixels
-
-
-def film(path, times=range(0, 1600, 40), codec="mpeg4", rotation=0):
-    with av.open(str(path), "w") as container:
-        stream = container.add_stream(codec, 25, width=96, height=64)
-        if path.suffix != ".avi":
-            stream.codec_context.time_base = Fraction(1, 1000)
-        if rotation:
-            stream.set_display_rotation(rotation)
-        for number, time in enumerate(times):
-            frame = av.VideoFrame.from_ndarray(picture(number), "rgb24")
-            frame.pts, frame.time_base = time, Fraction(1, 1000)
-            container.mux(stream.encode(frame))
-        container.mux(stream.encode())
-    return path
 
 
 @pytest.fixture

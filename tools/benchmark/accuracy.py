@@ -17,9 +17,10 @@ import keras_rcnn_tx as krt
 from keras_rcnn_tx.cli.output import print_table
 from keras_rcnn_tx.runtime.masks import as_column
 from tools.benchmark.data_sets import DETAILS, DETECTION, corpus_files, data_folder, images
-from tools.benchmark.turns import kept, process
+from tools.benchmark.turns import kept, own_folder, process
 
 TRANSLATION = ("en-de", "de-en")
+FASTEST = next(filter(find_spec, ("tensorflow", "torch", "jax")))
 ADVICE = DETECTION | DETAILS
 #: The score that judges a job, by what it learns beside boxes.
 MEASURES = {"": "ap", "masks": "mask_ap", "keypoints": "keypoint_ap"}
@@ -75,9 +76,15 @@ def peer_ap(name, folder, minutes, side):
         "tuned_torchvision.train_and_detect",
         [(s.image, {column: getattr(s, column) for column in columns}) for s in train],
         *(len(train.class_names), ADVICE[name].flips, side, minutes),
-        *(folder / f"{name}.pth", [s.image for s in test]),
+        *(folder / f"{name}-{minutes:g}-{side}.pth", [s.image for s in test]),
     )
     return average_precision(found, test, detail), f"{steps} steps at {side} px"
+
+
+def peer_model(name, folder, minutes=10):
+    """Return the file of the peer that scores best."""
+    side = max(ADVICE[name].sides, key=lambda side: peer_ap(name, folder, minutes, side))
+    return folder / f"{name}-{minutes:g}-{side}.pth"
 
 
 def peer_score(name, folder, minutes):
@@ -94,40 +101,68 @@ def peer_score(name, folder, minutes):
     return krt.evaluation.score_translations(found, test.targets)["bleu"], f"{steps} steps"
 
 
-def our_score(name, folder, minutes, backend):
+def training_arguments(name):
+    if name in TRANSLATION:
+        return ["train-translator", *corpus_files(name, "train")]
+    data, _, detail = name.partition("-")
+    return [
+        "train-detector",
+        data_folder() / data,
+        "--split",
+        "train",
+        *[f"--{detail}"] * bool(detail),
+    ]
+
+
+def usual_minutes(name):
+    return 2.5 if name in DETECTION else 5 if name in DETAILS else 3
+
+
+def our_model(name, folder, backend, preset=None):
+    """Return the file of a model that this source has trained, and train one if there is none."""
+    stem = f"{name}-{preset}" if preset else name
+    if kept_files := sorted(own_folder(folder).glob(f"{stem}.*.keras")):
+        return kept_files[-1]
+    out = own_folder(folder) / f"{stem}.{backend}.keras"
+    options = ["--minutes", usual_minutes(name), "--out", out, *["--preset", preset] * bool(preset)]
+    command(backend, *training_arguments(name), *options)
+    return out
+
+
+def our_score(name, folder, minutes, backend, seed=0):
     """Return our test score, and the seconds of the whole command, from an empty compile cache."""
-    out = folder / f"{name}-{backend}.keras"
+    out = own_folder(folder) / f"{name}.{backend}.keras"
+    data, _, detail = name.partition("-")
     if name in ADVICE:
-        data, _, detail = name.partition("-")
-        arguments = ["train-detector", data_folder() / data, "--split", "train"]
-        arguments += [f"--{detail}"] if detail else []
-        job = ("ours.test_ap", out, arguments[1], MEASURES[detail])
+        job = ("ours.test_ap", out, data_folder() / data, MEASURES[detail])
     else:
-        arguments = ["train-translator", *corpus_files(name, "train")]
         job = ("ours.test_bleu", out, corpus_files(name, "test_2016_flickr"))
     out.unlink(missing_ok=True)
     with empty_compile_cache():
-        seconds = command(backend, *arguments, "--minutes", minutes, "--out", out)
+        options = ["--minutes", minutes, "--out", out, "--seed", seed]
+        seconds = command(backend, *training_arguments(name), *options)
     with process(backend) as call:
         return call(*job), seconds
 
 
-def compare(name, folder, backends, minutes, peer_minutes):
-    """Print each side's score. Return them, the peer's first."""
-    minutes = minutes or (2.5 if name in DETECTION else 5 if name in DETAILS else 3)
+def compare(name, folder, backends, minutes, peer_minutes, runs):
+    """Print each side's score. Return the peer's, and then the median of each backend's `runs`."""
     measure, digits = ("AP", 3) if name in ADVICE else ("greedy BLEU", 1)
     score, how = peer_score(name, folder, peer_minutes)
-    scores = [score]
+    scores, minutes = [score], minutes or usual_minutes(name)
     print(f"{name}, {measure}\n  peer: {score:.{digits}f} in {60 * peer_minutes:g} s, {how}")
     for backend in backends:
-        score, seconds = our_score(name, folder, minutes, backend)
-        scores.append(score)
-        print(f"  {backend}: {score:.{digits}f} in {seconds:.0f} s", flush=True)
+        own, seconds = zip(
+            *(our_score(name, folder, minutes, backend, seed) for seed in range(runs)), strict=True
+        )
+        scores.append(np.median(own))
+        each = ", ".join(f"{score:.{digits}f}" for score in own)
+        print(f"  {backend}: {scores[-1]:.{digits}f} ({each}) in {max(seconds):.0f} s", flush=True)
     return scores
 
 
-def compare_on_photos(folder, backends, minutes, peer_minutes):
+def compare_on_photos(folder, backends, *options):
     """Print the AP on each data set, and the mean."""
-    rows = {name: compare(name, folder, backends, minutes, peer_minutes) for name in DETECTION}
+    rows = {name: compare(name, folder, backends, *options) for name in DETECTION}
     rows["mean"] = np.mean(list(rows.values()), axis=0).tolist()
     print_table(("test AP", "peer", *backends), ((name, *row) for name, row in rows.items()))

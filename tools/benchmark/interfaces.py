@@ -12,12 +12,12 @@ import keras_rcnn_tx as krt
 from tools.benchmark import accuracy, data_sets
 from tools.benchmark.turns import process
 
-IMPORT = "import keras, time; t = time.time(); import keras_rcnn_tx; print(time.time() - t)"
-
 
 def report(folder, backends):
-    """Print the times of the models that the jobs bccd and en-de have trained."""
-    detector, translator = (next(folder.glob(f"{name}-*.keras")) for name in ("bccd", "en-de"))
+    """Print the times of the models of the jobs bccd and en-de."""
+    detector, translator = (
+        accuracy.our_model(name, folder, backends[0]) for name in ("bccd", "en-de")
+    )
     photo, quiet = data_sets.images("bccd", "val")[0].image, {"capture_output": True}
     commands = {
         "inspect": ("inspect", data_sets.data_folder() / "bccd"),
@@ -29,11 +29,11 @@ def report(folder, backends):
     }
     for backend in backends:
         with accuracy.empty_compile_cache():
-            environment = {**os.environ, "KERAS_BACKEND": backend}
-            done = subprocess.run(
-                [sys.executable, "-c", IMPORT], env=environment, check=True, **quiet
+            began, environment = time.monotonic(), {**os.environ, "KERAS_BACKEND": backend}
+            subprocess.run(
+                [sys.executable, "-c", "import keras"], env=environment, check=True, **quiet
             )
-            print(f"interfaces on {backend}\n  import, after Keras: {float(done.stdout):.2f} s")
+            print(f"interfaces on {backend}\n  importing Keras: {time.monotonic() - began:.1f} s")
             for name, arguments in commands.items():
                 seconds = accuracy.command(backend, *arguments, input=b"A dog runs.", **quiet)
                 print(f"  command {name}: {seconds:.1f} s", flush=True)

@@ -14,6 +14,8 @@ from tools.benchmark import accuracy, data_sets, same_weights
 
 HAS_GPU = torch.cuda.is_available()
 DETR, T5 = "facebook/detr-resnet-50", "google-t5/t5-small"
+#: Two models whose AP differs by no more are taken to agree.
+ROUNDING = 0.01
 PREFIX = "translate English to German: "
 
 
@@ -22,7 +24,7 @@ class Job(NamedTuple):
     args: tuple  # for every rival
     ours: str
     peers: dict  # for each name, a function and the forms to choose its fastest from
-    check: Callable  # of our answer and the first peer's; it raises, or says how they agree
+    check: Callable  # of our answer and the peers'; it raises, or says how they agree
     rounds: int = 3
 
 
@@ -43,25 +45,43 @@ def share_agrees(share, least, what):
 
 
 def same_lines(least):
-    def check(ours, theirs):
+    def check(ours, theirs, *_):
         same = [a == b for a, b in zip(ours, theirs, strict=True)]
         return share_agrees(np.mean(same), least, "the lines")
 
     return check
 
 
-def same_boxes(exact):
-    def check(ours, theirs):
-        matched = []
-        for (boxes, labels, _), (their_boxes, their_labels, scores) in zip(
-            ours, theirs, strict=True
-        ):
-            best = np.argsort(-scores)[:10]
-            near = overlaps(their_boxes[best], boxes) > (0.95 if exact else 0.7)
-            matched += (near & (their_labels[best, None] == labels)).any(axis=1).tolist()
-        return share_agrees(sum(matched) / len(matched), 0.9 if exact else 0.5, "the best boxes")
+def same_boxes(ours, theirs):
+    matched = []
+    for (boxes, labels, _), (their_boxes, their_labels, scores) in zip(ours, theirs, strict=True):
+        best = np.argsort(-scores)[:10]
+        near = overlaps(their_boxes[best], boxes) > 0.95
+        matched += (near & (their_labels[best, None] == labels)).any(axis=1).tolist()
+    return share_agrees(sum(matched) / len(matched), 0.9, "the best boxes")
+
+
+def same_ap(data, slack=0.0, detail=""):
+    """Our AP must reach that of the last peer, which is the one in the lowest precision."""
+
+    def check(ours, *theirs):
+        truth = data(theirs[0]) if callable(data) else data
+        own, other = (accuracy.average_precision(f, truth, detail) for f in (ours, theirs[-1]))
+        verdict = (
+            "equal or better" if own >= other - slack else "WORSE, so the ratio does not count"
+        )
+        return f"AP {own:.3f} against {other:.3f}: {verdict}"
 
     return check
+
+
+def as_truth(found):
+    """A model with random weights has no labels, so its best boxes in float32 stand in."""
+    samples = [
+        krt.data.Sample(None, (608, 800), boxes[:20], labels[:20].astype("int32"))
+        for boxes, labels, _ in found
+    ]
+    return krt.data.DetectionData(samples, list(map(str, range(90))))
 
 
 def same_loss(tolerance):
@@ -84,7 +104,9 @@ def nms(images, count, kept, folder):
     rng = np.random.default_rng(0)
     args = proposals(rng, images, count), rng.random((images, count), "float32"), kept
     peers = {"torchvision": ("peers.nms", [{}])}
-    return Job(f"{images} × {count} boxes to {kept}", args, "ours.nms", peers, same_lines(1), 5)
+    title = f"{images} × {count} boxes to {kept}"
+    title += "; ours stops there, and the peer goes through them all" * (kept < count)
+    return Job(title, args, "ours.nms", peers, same_lines(1), 5)
 
 
 def roi(kind, backward, folder):
@@ -98,22 +120,14 @@ def roi(kind, backward, folder):
     return Job(title, args, "ours.roi", peers, close, 5)
 
 
-def detect(folder):
-    ours = sorted(folder.glob("bccd-*.keras"), key=lambda path: "tensorflow" not in path.name)
-    if not ours:
-        raise SystemExit("The job detect takes the models of the job bccd. Run both.")
-    test = data_sets.images("bccd", "test")
-
-    def check(ours, theirs):
-        scores = [accuracy.average_precision(found, test) for found in (ours, theirs)]
-        verdict = (
-            "equal or better" if scores[0] >= scores[1] else "WORSE, so the ratio does not count"
-        )
-        return "AP {:.3f} against {:.3f}: ".format(*scores) + verdict
-
-    args = ours[0], folder / "bccd.pth", [sample.image for sample in test]
+def detect(name, folder):
+    """Our fast preset, against the tuned peer at the image size at which it scores best."""
+    test, detail = data_sets.images(name, "test"), name.partition("-")[2]
+    ours = accuracy.our_model(name, folder, accuracy.FASTEST, "small")
+    args = ours, accuracy.peer_model(name, folder), [sample.image for sample in test]
     peers = {"torchvision": ("peers.tuned_detector", forms(batch=(1, 4), bfloat16=(True, False)))}
-    return Job(f"bccd's {len(test)} test files", args, "ours.tuned_detector", peers, check, 2)
+    check = same_ap(test, detail=detail)
+    return Job(f"the {len(test)} test files of {name}", args, "ours.tuned_detector", peers, check)
 
 
 def rivals_in(precision, name, function):
@@ -128,9 +142,9 @@ def rivals_in(precision, name, function):
 
 def r50(precision, folder):
     scenes = krt.data.synthetic.draw_scenes(32 if HAS_GPU else 1, (608, 800))
-    args = same_weights.faster_rcnn(folder), [scene.image for scene in scenes], precision
+    args = *same_weights.faster_rcnn(folder), [scene.image for scene in scenes], precision
     peers = rivals_in(precision, "torchvision", "peers.faster_rcnn")
-    check = same_boxes(precision == "float32" and not HAS_GPU)
+    check = same_boxes if precision == "float32" and not HAS_GPU else same_ap(as_truth, ROUNDING)
     return Job(
         f"R50-FPN in {precision}, {len(scenes)} × 608 × 800", args, "ours.faster_rcnn", peers, check
     )
@@ -138,7 +152,7 @@ def r50(precision, folder):
 
 def r50_step(folder):
     scenes = krt.data.synthetic.draw_scenes(8 if HAS_GPU else 1, (608, 800))
-    args = same_weights.faster_rcnn(folder), [(s.image, s.boxes, s.labels) for s in scenes]
+    args = *same_weights.faster_rcnn(folder), [(s.image, s.boxes, s.labels) for s in scenes]
     peers = {"torchvision": ("peers.faster_rcnn_step", forms(bfloat16=(True, False)))}
     title = f"a training step of R50-FPN on {len(scenes)} × 608 × 800"
     # The two sample their regions at random, and weigh the RPN's boxes differently.
@@ -146,19 +160,20 @@ def r50_step(folder):
 
 
 def detr(precision, folder):
-    paths = [sample.image for sample in data_sets.images("coco", None).samples[:3]]
+    photos = data_sets.images("coco", None)[: 3 if precision == "float32" else 12]
+    paths, names = [sample.image for sample in photos], krt.pretrained.load(DETR).class_names
+    check = same_boxes if precision == "float32" else same_ap(photos.with_classes(names), ROUNDING)
     peers = rivals_in(precision, "transformers", "peers.detr")
     title = f"DETR R50 in {precision}, {len(paths)} photos"
-    return Job(
-        title, (DETR, paths, precision), "ours.detr", peers, same_boxes(precision == "float32"), 2
-    )
+    return Job(title, (DETR, paths, precision), "ours.detr", peers, check)
 
 
 def t5(count, beams, folder):
     lines = data_sets.corpus_files("en", "test_2016_flickr")[0].read_text("utf-8").splitlines()
     singly = count <= 10
     sizes = forms(batch=(1,) if singly else (32, 64, 128) if beams == 1 else (16, 50))
-    peers = {"transformers": ("peers.t5", sizes), "CTranslate2": ("peers.ctranslate2_t5", sizes)}
+    apart = [form | {"apart": on} for form in sizes for on in {False, not singly}]
+    peers = {"transformers": ("peers.t5", sizes), "CTranslate2": ("peers.ctranslate2_t5", apart)}
     args = (
         T5,
         [PREFIX + line for line in lines[:count]],
@@ -167,7 +182,7 @@ def t5(count, beams, folder):
         same_weights.converted(T5, folder),
     )
     title = f"T5-small in float32, beam {beams}, {count} lines{' one at a time' * singly}"
-    return Job(title, args, "ours.t5", peers, same_lines(0.95), 2)
+    return Job(title, args, "ours.t5", peers, same_lines(0.95))
 
 
 def random_ids(rows, length, seed=0):
@@ -193,7 +208,8 @@ JOBS = {
     "roi-align-backward": functools.partial(roi, "align", True),
     "roi-pool": functools.partial(roi, "pool", False),
     "roi-pool-backward": functools.partial(roi, "pool", True),
-    "detect": detect,
+    "detect": functools.partial(detect, "bccd"),
+    "detect-masks": functools.partial(detect, "penn_fudan-masks"),
     "r50": functools.partial(r50, "float32"),
     "r50-fastest": functools.partial(r50, "fastest"),
     "r50-step": r50_step,

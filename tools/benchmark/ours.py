@@ -12,7 +12,12 @@ def policy(precision):
 
 
 def detecting(model, images):
-    return lambda: [(found.boxes, found.labels, found.scores) for found in model.detect(images)]
+    return lambda: list(map(columns, model.detect(images)))
+
+
+def columns(found):
+    masks = [] if found.cutouts is None else [found.masks]
+    return found.boxes, found.labels, found.scores, *masks
 
 
 def nms(boxes, scores, kept):
@@ -47,12 +52,12 @@ def tuned_detector(path, _, paths):
     return detecting(krt.pretrained.load(path, policy("fastest")), paths)
 
 
-def faster_rcnn(path, images, precision):
-    return detecting(krt.pretrained.load(path.with_suffix(".keras"), policy(precision)), images)
+def faster_rcnn(path, _, images, precision):
+    return detecting(krt.pretrained.load(path, policy(precision)), images)
 
 
-def faster_rcnn_step(path, samples):
-    model = krt.pretrained.load(path.with_suffix(".keras"), policy("fastest"))
+def faster_rcnn_step(path, _, samples):
+    model = krt.pretrained.load(path, policy("fastest"))
     model.compile(keras.optimizers.AdamW(1e-7))
     images, boxes, labels = zip(*samples, strict=True)
     pad_rows, most = krt.data.detection.batches.pad_rows, max(map(len, labels))
@@ -68,6 +73,11 @@ def t5(name, lines, beams, singly, _):
     model = krt.pretrained.load(name)
     if singly:
         return lambda: [model.translate(line, beams) for line in lines]
+    return lambda: model.translate(lines, beams)
+
+
+def translating(path, lines, beams):
+    model = krt.pretrained.load(path)
     return lambda: model.translate(lines, beams)
 
 

@@ -86,7 +86,7 @@ def _pixels(image):
     return tensor(image).permute(2, 0, 1) / 255
 
 
-def faster_rcnn(path, images, _):
+def faster_rcnn(ours, path, images, _):
     model = _faster_rcnn(path).eval()
 
     def run(batch, bfloat16, channels_last):
@@ -100,7 +100,7 @@ def faster_rcnn(path, images, _):
     return run
 
 
-def faster_rcnn_step(path, samples):
+def faster_rcnn_step(_, path, samples):
     model = laid_out(_faster_rcnn(path), True).train()
     for name, module in model.backbone.body.named_modules():  # frozen, as with COCO's weights
         if isinstance(module, torch.nn.BatchNorm2d) or name in ("conv1", "layer1"):
@@ -166,17 +166,45 @@ def ctranslate2_t5(name, lines, beams, singly, converted):
     from huggingface_hub import hf_hub_download
 
     threads = torch.get_num_threads()
-    model = ctranslate2.Translator(
-        str(converted), DEVICE, compute_type="float32", intra_threads=threads
-    )
+    # The cores work on one batch together, or each on a batch of its own.
+    models = {
+        n: ctranslate2.Translator(
+            str(converted), DEVICE, inter_threads=n, intra_threads=threads // n
+        )
+        for n in {1, threads}
+    }
     pieces = sentencepiece.SentencePieceProcessor(hf_hub_download(name, "spiece.model"))
 
-    def run(batch):
+    def run(batch, apart=False):
+        model = models[threads if apart else 1]
         sources = [[*tokens, "</s>"] for tokens in pieces.encode(lines, out_type=str)]
         found = model.translate_batch(sources, max_batch_size=batch, beam_size=beams)
         return [pieces.decode(result.hypotheses[0]) for result in found]
 
     return run
+
+
+def yolo(path, paths):
+    """Run Ultralytics' ONNX graph, with no more around it than is needed to go from files to boxes."""
+    import cv2
+    import numpy as np
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    [images] = session.get_inputs()
+    side = images.shape[-1]
+
+    def detect(path):
+        photo, canvas = cv2.imread(path), np.full((side, side, 3), 114, "uint8")
+        zoom = side / max(photo.shape[:2])
+        small = cv2.resize(photo, None, fx=zoom, fy=zoom)
+        canvas[: small.shape[0], : small.shape[1]] = small
+        blob = cv2.dnn.blobFromImage(canvas, 1 / 255, swapRB=True)
+        [[rows]] = session.run(None, {images.name: blob})
+        rows = rows[rows[:, 4] > 0.25]
+        return rows[:, :4] / zoom, rows[:, 5].astype(int), rows[:, 4]
+
+    return lambda: list(map(detect, paths))
 
 
 def _random_t5(path):

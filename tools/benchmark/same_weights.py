@@ -8,6 +8,7 @@ from torch import nn
 
 import keras_rcnn_tx as krt
 from tools.benchmark import peers, tuned_transformer
+from tools.benchmark.turns import own_folder
 
 
 def faster_rcnn(folder):
@@ -25,17 +26,17 @@ def faster_rcnn(folder):
             model.backbone(pixels.tensors)
             model.roi_heads.box_predictor.cls_score.weight *= 5
         torch.save(model.state_dict(), path)
-    if not path.with_suffix(".keras").exists():
-        krt.pretrained.load(path, image_size=(608, 800)).save(path.with_suffix(".keras"))
-    return path
+    if not (ours := own_folder(folder) / "r50.keras").exists():
+        krt.pretrained.load(path, image_size=(608, 800)).save(ours)
+    return ours, path
 
 
-def converted(name, folder):
-    path = folder / "ctranslate2"
+def converted(name, folder, precision="float32"):
+    path = folder / f"ctranslate2-{precision}"
     if not path.exists():
         from ctranslate2.converters import TransformersConverter
 
-        TransformersConverter(name).convert(str(path))
+        TransformersConverter(name).convert(str(path), quantization=precision)
     return path
 
 
@@ -55,7 +56,7 @@ def t5(folder):
 
 def transformer(folder):
     """Return a random Transformer, of the paper's base size on a GPU, for ours and for the peer."""
-    paths = folder / "transformer.keras", folder / "transformer.pth"
+    paths = own_folder(folder) / "transformer.keras", own_folder(folder) / "transformer.pth"
     if paths[1].exists():
         return paths
     preset = "base" if torch.cuda.is_available() else "tiny"

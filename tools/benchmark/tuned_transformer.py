@@ -25,9 +25,9 @@ class Translator(nn.Module):
         angles = torch.arange(512)[:, None] * 10000 ** (-torch.arange(0, width, 2) / width)
         self.register_buffer("positions", torch.stack([angles.sin(), angles.cos()], -1).flatten(1))
 
-    def embed(self, ids):
+    def embed(self, ids, first=0):
         rows = nn.functional.embedding(ids, self.table) * self.core.d_model**0.5
-        return self.drop(rows + self.positions[: ids.shape[1]])
+        return self.drop(rows + self.positions[first : first + ids.shape[1]])
 
     def encode(self, source):
         padding = source == PAD
@@ -51,6 +51,30 @@ class Translator(nn.Module):
         optimizer.step()
         return loss.item()
 
+    def heads(self, x, attention, parts):
+        """Project `x` [B, T, D] to these `parts` of query, key and value, each [B, H, T, d]."""
+        rows = slice(parts.start * x.shape[-1], parts.stop * x.shape[-1])
+        x = nn.functional.linear(x, attention.in_proj_weight[rows], attention.in_proj_bias[rows])
+        return x.unflatten(-1, (len(parts), attention.num_heads, -1)).permute(2, 0, 3, 1, 4)
+
+    def next_logits(self, target, caches, memories, padding):
+        """`nn.Transformer` has no key/value cache, so this runs its layers with one."""
+
+        def attend(attention, *heads):
+            joined = nn.functional.scaled_dot_product_attention(*heads)
+            return attention.out_proj(joined.transpose(1, 2).flatten(2))
+
+        step = target.shape[1] - 1
+        x, is_seen = self.embed(target[:, -1:], step), ~padding[:, None, None]
+        for layer, cache, memory in zip(self.core.decoder.layers, caches, memories, strict=True):
+            own = self.heads(layer.norm1(x), layer.self_attn, range(3))
+            cache[:, :, :, step] = own[1:, :, :, 0]
+            x = x + attend(layer.self_attn, own[0], *cache[:, :, :, : step + 1])
+            [query] = self.heads(layer.norm2(x), layer.multihead_attn, range(1))
+            x = x + attend(layer.multihead_attn, query, *memory, is_seen)
+            x = x + layer.linear2(layer.linear1(layer.norm3(x)).relu())
+        return self.core.decoder.norm(x)[:, 0] @ self.table.T
+
     def generate(self, sources, batch_size=128, bfloat16=False, max_length=None):
         """Greedy search on length-sorted batches, dropping each sentence as it ends."""
         order, found = sorted(range(len(sources)), key=lambda i: len(sources[i])), {}
@@ -60,15 +84,20 @@ class Translator(nn.Module):
                 memory, padding = self.eval().encode(source)
                 limits = (2 * (source != PAD).sum(1) + 10).clamp(max=max_length or 511)
                 target = torch.full_like(source[:, :1], START)
+                layers = self.core.decoder.layers
+                memories = [self.heads(memory, x.multihead_attn, range(1, 3)) for x in layers]
+                caches = [x.new_empty(*x.shape[:3], limits.max(), x.shape[4]) for x in memories]
                 while len(rows):
-                    logits = self.decode(target, memory, padding)[:, -1] @ self.table.T
+                    logits = self.next_logits(target, caches, memories, padding)
                     token = logits[:, END:].argmax(-1) + END
                     target = torch.cat([target, token[:, None]], 1)
-                    ended = (token == END) | (target.shape[1] > limits)
+                    if not (ended := (token == END) | (target.shape[1] > limits)).any():
+                        continue
                     found.update(zip(rows[ended].tolist(), target[ended, 1:].tolist(), strict=True))
-                    rows, target, memory, padding, limits = (
-                        x[~ended] for x in (rows, target, memory, padding, limits)
+                    rows, target, padding, limits = (
+                        x[~ended] for x in (rows, target, padding, limits)
                     )
+                    caches, memories = ([x[:, ~ended] for x in own] for own in (caches, memories))
         return [found[i] for i in range(len(sources))]
 
 

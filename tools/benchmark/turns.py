@@ -1,6 +1,7 @@
 """Rivals in processes of their own, timed in turns so that a changing load falls on all alike."""
 
 import contextlib
+import hashlib
 import importlib
 import multiprocessing
 import os
@@ -10,6 +11,7 @@ import statistics
 import time
 from concurrent.futures import ProcessPoolExecutor
 from importlib.machinery import PathFinder
+from importlib.util import find_spec
 from pathlib import Path
 from unittest import mock
 
@@ -45,6 +47,20 @@ def kept(path, compute):
     if not path.exists():
         path.write_bytes(pickle.dumps(compute()))
     return pickle.loads(path.read_bytes())
+
+
+def own_folder(folder):
+    """Return where our models are kept. Any change to the package's source gives a new place."""
+    sources = sorted(Path(find_spec("keras_rcnn_tx").origin).parent.rglob("*.py"))
+    digest = hashlib.sha256(b"".join(map(Path.read_bytes, sources)))
+    (own := folder / f"ours-{digest.hexdigest()[:12]}").mkdir(exist_ok=True)
+    return own
+
+
+def take_turns(rivals, rounds):
+    for _ in range(rounds):
+        for rival in rivals:
+            rival.take_turn()
 
 
 def set_up(name, *args):

@@ -46,7 +46,7 @@ class OverviewBatches(DetectionBatches):
     def like(cls, batches: DetectionBatches) -> OverviewBatches:
         """Return the same batches, with room for the features."""
         kept = cls.__new__(cls)
-        vars(kept).update(vars(batches))
+        kept.__dict__.update(vars(batches))
         return kept
 
     @contextlib.contextmanager

@@ -91,7 +91,9 @@ def place_boxes(
         sample = replace(sample, cutouts=cutouts[indices])
     if skeleton:
         points = _keypoints([record.boxes[index] for index in indices], skeleton)
-        sample = replace(sample, keypoints=points * np.float32([*unit, 1]), skeleton=skeleton)
+        sample = replace(
+            sample, keypoints=points * np.array([*unit, 1], "float32"), skeleton=skeleton
+        )
     return sample.moved(Transform.turning(stored, orientation)) if on_stored else sample, indices
 
 

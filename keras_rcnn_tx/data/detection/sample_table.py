@@ -90,7 +90,7 @@ class SampleTable(Sequence[Sample]):
 
     def taking(self, samples: Iterable[Sample]) -> Sequence[Sample]:
         """Return `samples` as a table too, if they are all this one's, and else as a list."""
-        rows, samples = [], iter(samples)
+        rows, samples = list[Any](), iter(samples)
         for sample in samples:
             table, row = getattr(sample, "origin", None) or (None, None)
             if table != id(self.arrays):

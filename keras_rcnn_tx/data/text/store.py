@@ -73,7 +73,7 @@ class StoredText(ParallelText):
         is_held = by_chunks(lambda own: np.isin(prints[own], prints[rows[drawn]]), rows)
         rest = rows[~is_held]
         sides = (replace(side, rows=rest) for side in (self.sources, self.targets))
-        held = [self[index] for index in np.flatnonzero(is_held)]
+        held = [self[index] for index in np.flatnonzero(is_held).tolist()]
         return replace(self, sources=next(sides), targets=next(sides)), ParallelText.of(
             held
         ) if held else ParallelText([], [])

@@ -284,7 +284,7 @@ class Detector(Detecting, TaskModel):
             self.let_size_follow_training()
         augmentation = (augmentation or Augmentation()) if training else None
         seed = getattr(self, "seed", None) if seed is None else seed
-        shared = {"stretch_deep": self.stretch_deep, "details": self.details}
+        shared: Any = {"stretch_deep": self.stretch_deep, "details": self.details}
         if self.tiling:
             side = self._crop_side(self.tiling)
             return CropBatches(data, self.tiling, side, batch_size, augmentation, seed, **shared)

@@ -34,7 +34,7 @@ def passages(text: str) -> list[Passage]:
             if token.level == 0:  # Inside a list or a quote, its lines have marks between them.
                 found += hypertext.passages(text[start:end], start, text)
         elif token.type == "inline" and token.content:
-            is_cell = bool(before) and before.type in ("th_open", "td_open")
+            is_cell = before is not None and before.type in ("th_open", "td_open")
             content = token.content.replace("|", "\\|") if is_cell else token.content
             if places := _places(
                 content, text, lines[slice(*token.map)], done if is_cell else None

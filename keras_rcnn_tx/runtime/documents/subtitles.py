@@ -126,7 +126,8 @@ def _passage(rows: list[_Row], text: str, escape: Callable[[str], str]) -> Passa
 def _dealt(answer: str, lines: list[Line]) -> list[str]:
     """Cut `answer` into a share for each line, as long as the line was, and with its own tags if it can."""
     lengths = list(itertools.accumulate(len(line.source) for line in lines))
-    shares, done, tags = [], 0, 0
+    shares: list[str] = []
+    done, tags = 0, 0
     for line, length in zip(lines[:-1], lengths, strict=False):
         tags += len(line.marks)
 

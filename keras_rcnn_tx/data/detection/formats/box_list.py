@@ -75,7 +75,7 @@ def read(paths: Iterable[Path], are_labels: bool) -> Annotations:
 
 
 def _table(path: Path) -> tuple[list[str], _Rows]:
-    rows = csv_rows(check_size(path), _is_header)
+    rows = csv_rows(check_size(path), lambda cells: _is_header(cells) or via.is_table(cells))
     first = next(rows, (0, []))
     header = first[1]
     if len(header) in (5, 6) and is_image(Path(header[0].strip())):

@@ -155,7 +155,7 @@ def _corners(entry: dict[str, Any], where: str) -> tuple[float, ...]:
     if not entry.get("bbox") and (outline := _outline(shape := entry.get("segmentation"), where)):
         if isinstance(shape, dict):
             return tuple(outline(shape["size"], 1).box.tolist())
-        return enclosing(np.hstack(shape).tolist())
+        return enclosing(np.hstack(entry["segmentation"]).tolist())
     if len(entry.get("bbox") or ()) != 4:
         raise InputError(f"{where}: 'bbox' must be [x, y, width, height].")
     x, y, width, height = (number(value, where) for value in entry["bbox"])

@@ -169,7 +169,7 @@ def _box(fields: dict[str, Any], names: list[str], where: str) -> Box:
     )
 
 
-def _as_corners(values: Sequence[Any], box_format: str) -> tuple[Any, ...]:
+def _as_corners(values: Any, box_format: str) -> tuple[Any, ...]:
     x, y, a, b = values
     return {"xyxy": (x, y, a, b), "xywh": (x, y, x + a, y + b), "cxcywh": from_centre(x, y, a, b)}[
         box_format
@@ -183,8 +183,8 @@ def _box_format(records: Sequence[Record]) -> str:
     for record in labelled[:: len(labelled) // EVIDENCE + 1]:
         with contextlib.suppress(InputError):
             size, orientation = read_header(record.image or Path())
-            sides = size if orientation > 4 else size[::-1]
-            rows += [(*box.corners, *sides, box.area or 0) for box in record.boxes]
+            extent = size if orientation > 4 else size[::-1]
+            rows += [(*box.corners, *extent, box.area or 0) for box in record.boxes]
     if not rows:
         return "xyxy"
     values, sides, areas = np.split(np.array(rows, float).T, [4, 6])

@@ -1,0 +1,45 @@
+"""Each tutorial, from an empty folder to its export, as a user would type it."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+pytestmark = pytest.mark.reference
+DOCS = Path(__file__).parents[2] / "docs"
+
+
+def followed(name, folder, length):
+    """Run every step but the install, with training of this `length`. Return what each printed."""
+    steps = re.findall(r"```(python|sh)\n(.*?)```", (DOCS / name).read_text("utf-8"), re.DOTALL)
+    environment = os.environ | {
+        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    }
+    printed = []
+    for language, code in steps:
+        program = [sys.executable] if language == "python" else ["sh", "-e"]
+        done = subprocess.run(
+            [*program, "-c", code.replace("--minutes 2", length)],
+            cwd=folder,
+            env=environment,
+            capture_output=True,
+            text=True,
+        )
+        assert done.returncode == 0, done.stderr[-3000:]
+        printed.append(done.stdout)
+    return printed
+
+
+def test_the_detection_tutorial_ends_with_an_export_that_finds_the_same_objects(tmp_path):
+    *_, detected, _, exported = followed("tutorial-detection.md", tmp_path, "--steps 150")
+    names = [re.findall("circle|square|triangle", text) for text in (detected, exported)]
+    assert names[0] == names[1] != []
+    assert (tmp_path / "shapes.run/curves.png").is_file()
+
+
+def test_the_translation_tutorial_ends_with_an_export_that_translates(tmp_path):
+    *_, translated, _, exported = followed("tutorial-translation.md", tmp_path, "--steps 300")
+    assert translated == exported == "Wir haben zwei rote Sterne gesehen.\n"
