@@ -138,3 +138,11 @@ def test_the_api_reference_says_what_the_docstrings_do():
 @pytest.mark.gpu
 def test_the_backend_computes_on_a_gpu():
     assert krt.backend.gpu(), f"{BACKEND} finds no GPU"
+
+
+def test_each_notebook_stores_its_pictures_small():
+    notebooks = list(Path(__file__).parents[1].glob("notebooks/*.ipynb"))
+    assert notebooks
+    for notebook in notebooks:
+        assert '"image/png"' in notebook.read_text("utf-8"), notebook.name
+        assert notebook.stat().st_size < 400_000, notebook.name

@@ -8,6 +8,7 @@ import os
 import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterator
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +36,7 @@ type Show = Callable[[dict[str, Any]], None]
 
 def run(args: Namespace) -> int:
     """Find objects in images and videos."""
-    paths, videos = _sources(args.images)
+    paths, videos, others = _sources(args.images, not args.out and bool(find_spec("av")))
     if wrong := [score for _, score in args.min_score if not 0 <= score <= 1]:
         raise InputError(f"--min-score must lie in 0..1, not {wrong[0]}.")
     form = args.format or {".json": "coco", ".csv": "csv"}.get(args.out and args.out.suffix.lower())
@@ -55,6 +56,7 @@ def run(args: Namespace) -> int:
         read_detection(args.ids, images=os.path.commonpath(_folders(paths))) if args.ids else None
     )
     model = open_model(args, "detect")
+    _say_left_out(others)
     if len(paths) <= FEW_IMAGES and not (videos or model.tiling) and hasattr(model, "run_eagerly"):
         model.run_eagerly = True
     floors, failures = _floors(model, args), 0
@@ -71,19 +73,19 @@ def run(args: Namespace) -> int:
     return 2 if failures else 0
 
 
-def _sources(names: list[str]) -> tuple[list[Path], list[Video]]:
+def _sources(names: list[str], finds_videos: bool) -> tuple[list[Path], list[Video], list[Path]]:
+    """A video that is named is always read, and one in a folder only if it `finds_videos`."""
     is_named = [is_video(name) and not Path(name).is_dir() for name in names]
     paths, others = find_images(
         Path(name) for name, named in zip(names, is_named, strict=True) if not named
     )
-    found = [file for file in others if is_video(file) and not is_own_picture(file)]
+    found = [f for f in others if finds_videos and is_video(f) and not is_own_picture(f)]
     videos = [*map(Video, itertools.compress(names, is_named)), *map(Video, found)]
     others = sorted(set(others) - set(found))
     if not (videos or any(path.exists() for path in paths)):
         rest = f" These are not photos that Pillow reads: {listing(others)}." if others else ""
         raise InputError(f"There are no images at {listing(names)}.{rest}")
-    _say_left_out(others)
-    return paths, videos
+    return paths, videos, others
 
 
 def _floors(model: Any, args: Namespace) -> dict[str, float]:
@@ -165,6 +167,8 @@ def _say_left_out(files: list[Path]) -> None:
     for file in files:
         if is_own_picture(file):
             kinds["pictures that this package drew", ""].append(file)
+        elif is_video(file):
+            kinds["videos, which need the extra video and have no label files", ""].append(file)
         else:
             kinds["no image that Pillow reads", file.suffix.lower()].append(file)
     for (reason, _), alike in kinds.items():

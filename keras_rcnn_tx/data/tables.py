@@ -34,7 +34,9 @@ def csv_rows(
     filled = [n for n, line in enumerate(top) if line.strip() and not line.startswith("sep=")]
     if not filled:
         return
-    at = next((n for n in filled if is_header(re.split(f'[{SEPARATORS}"]', top[n]))), filled[0])
+    at = next(
+        (n for n in filled if is_header(re.split(f'[{SEPARATORS}"]', top[n].strip()))), filled[0]
+    )
     delimiter = max(SEPARATORS, key=top[at].count)
     lines = itertools.chain(top[at:], text)
     rows, width = csv.reader(lines, delimiter=delimiter, strict=True, skipinitialspace=True), 0

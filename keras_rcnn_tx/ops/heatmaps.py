@@ -90,7 +90,8 @@ def find_peaks(logits: Tensor, steps: Tensor) -> Tensor:
     x = ops.minimum(ops.relu(coarse(best % COARSE_ROWS, columns) + around), columns - 1)
     y = ops.minimum(ops.relu(coarse(best // COARSE_ROWS, rows) + around), rows - 1)
     second = ops.reshape(values(x, y), (-1, count, CANDIDATES * width**2))
-    wins = ops.one_hot(ops.argmax(second, axis=-1), second.shape[-1], dtype="float32")
+    # Keras's argmax has an op on TensorFlow that ONNX lacks.
+    wins = ops.one_hot(ops.top_k(second, 1)[1][..., 0], second.shape[-1], dtype="float32")
     wins = ops.reshape(wins, (-1, count, CANDIDATES, width, width))
     x = ops.sum(ops.sum(wins, axis=3) * (x + 0.5) / columns, axis=(2, 3))[..., None]
     y = ops.sum(ops.sum(wins, axis=4) * (y + 0.5) / rows, axis=(2, 3))[..., None]

@@ -129,7 +129,13 @@ def test_a_run_leaves_its_record_whole_across_a_resume_and_tells_callbacks(sente
     def train(*callbacks):
         budget, model = krt.training.Budget(steps=60), small_transformer(tokenizer)
         return krt.training.train_translator(
-            sentences[:300], sentences[300:310], out, budget, model=model, callbacks=callbacks
+            sentences[:300],
+            sentences[300:310],
+            out,
+            budget,
+            model=model,
+            batch_tokens=1000,
+            callbacks=callbacks,
         )
 
     def interrupt(epoch, logs):
@@ -144,7 +150,8 @@ def test_a_run_leaves_its_record_whole_across_a_resume_and_tells_callbacks(sente
         )
     )
     rows = list(csv.DictReader((tmp_path / "m.run/log.csv").read_text().splitlines()))
-    assert [int(row["step"]) for row in rows] == [1, 10, 20, 30, 40, 50, 60]
+    steps = [int(row["step"]) for row in rows]
+    assert steps == sorted({*steps, 1, 10, 20, 30, 40, 50, 60})  # A validation has a row too.
     assert float(rows[-1]["val_chrf"]) == pytest.approx(epochs[-1][1]["val_chrf"])
     assert epochs[0][0] == 2
     assert json.loads((tmp_path / "m.run/settings.json").read_text())["budget"] == "60 steps"

@@ -180,9 +180,9 @@ def test_training_and_detection_show_the_graph_the_same_pixels(stretch_deep, til
 
     seen = []
 
-    def run(images):
+    def run(floor, images):
         seen.append(images.max())
-        nothing = np.zeros((1, 0))
+        nothing = np.zeros((1, 0), int)
         return {"boxes": np.zeros((1, 0, 4)), "num_detections": nothing} | dict.fromkeys(
             ("labels", "confidence"), nothing
         )

@@ -24,7 +24,7 @@ def painted(size, boxes, labels=None):
     return Sample(np.asarray(image), size, np.array(boxes, "float32"), labels, labels < 0)
 
 
-def blobs(inputs):
+def blobs(floor, inputs):
     """A perfect detector of white rectangles, which reports whatever part of one it sees."""
     import cv2
 
@@ -50,7 +50,7 @@ def test_each_object_is_found_once_and_whole_wherever_the_seams_fall(scale, monk
 def test_tiles_obey_a_threshold_of_zero(threshold, count):
     boxes = iter([[[40, 10, 54, 20]], [[18, 10, 28, 20]], [[0, 0, 0, 0]]])  # They share 4 px.
 
-    def run(images):
+    def run(floor, images):
         found = {"boxes": next(boxes), "labels": [0], "confidence": [1.0], "num_detections": 1}
         return {key: np.array([value]) for key, value in found.items()}
 

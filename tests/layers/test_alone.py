@@ -51,7 +51,7 @@ def test_an_rpn_learns_to_propose_the_objects(tmp_path):
 @pytest.mark.long
 def test_attention_never_looks_at_an_embeddings_padding(tmp_path):
     model = trained("MultiHeadAttention", tmp_path)["model"]
-    close(model(np.array([[3, 7, 0, 0]])), model(np.array([[3, 7]])), 1e-4)
+    close(model(np.array([[3, 7, 0, 0]])), array(model(np.array([[3, 7]]))), 1e-4)
 
 
 @pytest.mark.long

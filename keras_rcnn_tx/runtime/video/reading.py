@@ -104,7 +104,7 @@ class Video:
         else:
             name, kind = self.source, "v4l2" if Path(self.source).is_char_device() else None
         # FFmpeg would otherwise study a live source for five seconds before its first frame.
-        options = {"analyzeduration": "200000"} if self.is_live else {}
+        options = {"analyzeduration": "200000", "fpsprobesize": "0"} if self.is_live else {}
         try:
             return av.open(
                 name,
