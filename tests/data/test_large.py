@@ -11,9 +11,9 @@ from pyarrow import parquet
 
 import keras_rcnn_tx as krt
 from keras_rcnn_tx.data import cache, load_detection, load_parallel
-from keras_rcnn_tx.data.detection import kept_index, loading
+from keras_rcnn_tx.data.detection import in_portions, kept_index, loading
 from keras_rcnn_tx.data.text import corpus, store
-from tests.label_files import BOX, labelled, photo, write
+from tests.label_files import BOX, labelled, photo, voc, write
 from tests.small_models import small_transformer
 
 
@@ -80,6 +80,32 @@ def test_a_large_index_opens_again_until_a_file_changes(tmp_path, monkeypatch):
     (label := folder / "labels/val/b.txt").write_text(label.read_text().replace("0.4", "0.2"))
     os.utime(label, ns=(1, 1))
     assert load_detection(folder)[1].boxes[0, 3] == pytest.approx(20)
+
+
+TRAIN, VAL = ([f"{split}/{n}" for n in range(24)] for split in ("images/train", "images/val"))
+YAML = "train: images/train\nval: val.txt\nnames: [dog]"
+LAYOUTS = {
+    "namesakes and a background": labelled(*TRAIN, *VAL) | {"images/val/empty.jpg": None},
+    "a yaml with a list": labelled(*TRAIN, *VAL)
+    | {"data.yaml": YAML, "val.txt": "\n".join(f"./{stem}.jpg" for stem in VAL)},
+    "a rare class": {f"{n}.xml": voc([("dog" if n else "ant", BOX)], f"{n}.jpg") for n in range(48)}
+    | {f"{n}.jpg": None for n in range(48)},
+    "a small split": labelled(*TRAIN, *VAL, "images/test/0"),
+    "a small folder": labelled(*TRAIN, *VAL, "images/val/a/0")
+    | {f"images/val/a/{n}.jpg": None for n in range(1, 9)},
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_portions_add_up_to_the_whole_or_give_way_to_it(layout, tmp_path, monkeypatch):
+    whole = load_detection(write(tmp_path, LAYOUTS[layout]))
+    monkeypatch.setattr(in_portions, "FILES_A_PORTION", 16)
+    data = load_detection(tmp_path)
+    assert isinstance(data.samples, list) == layout.startswith("a small")
+    assert (data.class_names, data.problems) == (whole.class_names, whole.problems)
+    for ours, theirs in zip(data, whole, strict=True):
+        for name in ("image", "size", "boxes", "labels", "splits"):
+            np.testing.assert_equal(getattr(ours, name), getattr(theirs, name))
 
 
 def test_pairs_come_from_the_train_shards_of_a_folder(tmp_path):

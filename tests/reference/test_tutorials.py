@@ -22,7 +22,7 @@ def followed(name, folder, length):
     for language, code in steps:
         program = [sys.executable] if language == "python" else ["sh", "-e"]
         done = subprocess.run(
-            [*program, "-c", code.replace("--minutes 2", length)],
+            [*program, "-c", code.replace("--minutes 3", length)],
             cwd=folder,
             env=environment,
             capture_output=True,

@@ -1,6 +1,5 @@
 """The files in a folder, and which of them are images."""
 
-import os
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 from PIL import Image
 
 from keras_rcnn_tx.data.detection.own_pictures import is_own_picture
+from keras_rcnn_tx.data.detection.portions import listing_of
 from keras_rcnn_tx.runtime.images.reading import SUFFIXES, frames_of
 
 #: Pillow knows these formats, but cannot decode them by itself.
@@ -29,14 +29,20 @@ COPIES = (".jpg", ".jpeg", ".png", ".JPG", ".JPEG", ".PNG")
 
 def walk(root: Path) -> Iterator[Path]:
     """Yield the files under `root` in order, through links, but not what systems hide there."""
-    visited = set()
-    for folder, folders, files in os.walk(root, followlinks=True):
-        if (real := Path(folder).resolve()) in visited:
-            folders.clear()
-            continue
-        visited.add(real)
-        folders[:] = _in_order(f for f in folders if not f.startswith(".") and f != "__MACOSX")
-        yield from (Path(folder, name) for name in _in_order(files) if not name.startswith("."))
+    for folder, files in folders_under(root):
+        yield from (folder / name for name in _in_order(files) if not name.startswith("."))
+
+
+def folders_under(root: Path) -> Iterator[tuple[Path, list[str]]]:
+    """Yield each folder once, with the names of its files."""
+    waiting, visited = [root], set()
+    while waiting:
+        if (real := (folder := waiting.pop()).resolve()) not in visited:
+            visited.add(real)
+            folders, files = listing_of(folder)
+            yield folder, files
+            shown = _in_order(f for f in folders if not f.startswith(".") and f != "__MACOSX")
+            waiting += [folder / name for name in reversed(shown)]
 
 
 def _in_order(names: Iterable[str]) -> list[str]:

@@ -2,13 +2,14 @@
 
 import contextlib
 import json
+import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
-from keras_rcnn_tx.data.cache import folder_for, kept_arrays, key_of
+from keras_rcnn_tx.data.cache import Arrays, folder_for, kept_arrays, key_of
 from keras_rcnn_tx.data.detection.dataset import DetectionData
 from keras_rcnn_tx.data.detection.sample_table import SampleTable, state_of
 from keras_rcnn_tx.files import replacing
@@ -24,45 +25,60 @@ class KeptIndex:
     def __init__(self, *arguments: Any) -> None:
         self.key = key_of(*arguments)
         self.file = folder_for(self.key).with_suffix(".json")
-        self._facts: dict[str, Any] = {}
+        self.watched: dict[str, Any] = {}
 
     def opened(self) -> DetectionData | None:
         with contextlib.suppress(OSError, ValueError):
-            facts = json.loads(self.file.read_bytes())
-            if facts["state"] == state_of(facts["places"]) and folder_for(facts["key"]).is_dir():
-                return _data(facts, ())
-            shutil.rmtree(folder_for(facts["key"]))
+            watched = json.loads(self.file.read_bytes())
+            if (
+                watched["state"] == state_of(watched["places"])
+                and folder_for(watched["key"]).is_dir()
+            ):
+                return _data(kept_arrays(watched["key"], list))
+            shutil.rmtree(folder_for(watched["key"]))
         return None
 
-    def watch(self, places: Sequence[object]) -> None:
+    def watch(self, places: Iterable[object]) -> None:
         """Note the state of the files before they are read, so that a change meanwhile is noticed."""
-        names = list(map(str, places))
-        self._facts = {
-            "places": names,
-            "state": (state := state_of(names)),
-            "key": key_of(self.key, state),
-        }
+        names = sorted(map(str, places))
+        state = state_of(names)
+        self.watched = {"places": names, "state": state, "key": key_of(self.key, state)}
 
-    def kept(self, data: DetectionData) -> DetectionData:
-        """Return `data` as a table on disk. Masks and keypoints have no place there."""
-        if not self._facts or data.has_masks or data.skeleton or not data:
-            return data
-        splits = sorted(map(sorted, {sample.splits for sample in data}))
-        facts = self._facts | {
-            "splits": splits,
-            "rest": [data.class_names, data.category_ids, data.problems],
-        }
+    def kept(self, portions: Callable[[], Iterable[DetectionData]]) -> DetectionData | None:
+        """Return the `portions` of a watched data set as one table on disk, if that can be made."""
         try:
-            table = _data(facts, data.samples)
+            arrays = kept_arrays(self.watched["key"], lambda: _pieces(portions()))
             with replacing(self.file) as partial:
-                partial.write_text(json.dumps(facts))
+                partial.write_text(json.dumps(self.watched))
         except OSError, InputError:  # That costs only time and memory.
-            return data
-        return table
+            return None
+        return _data(arrays)
 
 
-def _data(facts: dict[str, Any], samples: Any) -> DetectionData:
-    splits = list(map(frozenset[str], facts["splits"]))
-    arrays = kept_arrays(facts["key"], lambda: SampleTable.pieces(samples, splits))
-    table: Any = SampleTable(arrays, splits, np.arange(len(arrays["ends"])))
-    return DetectionData(table, *facts["rest"])
+def _pieces(portions: Iterable[DetectionData]) -> Iterator[Arrays]:
+    """Yield the table's arrays. The labels come last, once all the classes are known."""
+    splits, sizes, paths = dict[frozenset[str], int](), [0, 0], list[bytes]()
+    labels, problems = list[tuple[list[str], np.ndarray]](), dict[str, None]()
+    for data in portions:
+        if data.has_masks or data.skeleton or not data:
+            raise InputError("Masks and keypoints have no place in the table.")
+        yield from SampleTable.pieces(data.samples, splits, sizes)
+        paths += [os.fsencode(str(s.image).replace(os.sep, "\0")) for s in data]
+        labels.append((data.class_names, np.concatenate([s.labels for s in data])))
+        problems |= dict.fromkeys(data.problems)
+    names, ids = data.class_names, data.category_ids
+    if any(own != names for own, _ in labels):  # No file declares them, so they are those found.
+        if ids:
+            raise InputError("The portions number their classes differently.")
+        names = sorted({name for own, _ in labels for name in own})
+    for own, numbers in labels:
+        yield {"labels": np.array(list(map(names.index, own)), "int32")[numbers]}
+    rest = json.dumps([list(map(sorted, splits)), names, ids, list(problems)])
+    order = np.argsort(np.array(paths, object))
+    yield {"order": order, "rest": np.frombuffer(rest.encode(), "uint8")}
+
+
+def _data(arrays: Arrays) -> DetectionData:
+    splits, *rest = json.loads(arrays["rest"].tobytes())
+    table: Any = SampleTable(arrays, list(map(frozenset[str], splits)), arrays["order"])
+    return DetectionData(table, *rest)

@@ -3,7 +3,7 @@
 import collections
 import functools
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 
 from keras_rcnn_tx.data.detection import yaml_layout
@@ -40,6 +40,8 @@ class Layout:
         #: The images that such a YAML names, and those whose labels it leaves out.
         self.named: dict[Path, set[str]] = {}
         self.outside: set[Path] = set()
+        #: The images of every split that have labels or are background, once those are read.
+        self.labelled: Collection[Path] = ()
         for settings in self._yamls:
             self._follow(settings, is_own=self._is_yaml or settings.file.is_relative_to(self.root))
 

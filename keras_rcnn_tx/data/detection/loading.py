@@ -17,6 +17,7 @@ from keras_rcnn_tx.data.detection.dataset import DetectionData
 from keras_rcnn_tx.data.detection.formats import hub_objects
 from keras_rcnn_tx.data.detection.formats.id_images import MEANINGS
 from keras_rcnn_tx.data.detection.formats.record import Annotations, Record, plain_name
+from keras_rcnn_tx.data.detection.in_portions import read_in_portions
 from keras_rcnn_tx.data.detection.kept_index import KeptIndex
 from keras_rcnn_tx.data.detection.layout import Layout
 from keras_rcnn_tx.data.detection.placement import agreed, place_boxes, settle_sides_or_corners
@@ -79,11 +80,23 @@ def read_detection(
         splits = {i: set(filter(None, [own[0].split])) for i, own in by_image.items()}
         return _placed(path, [table], by_image, splits, split, exif, table.problems)
     index = KeptIndex(str(Path(path).absolute()), wanted, str(folder), exif, mask_values)
-    if data := index.opened():
+
+    def read(layout: Layout) -> DetectionData:
+        return _from_files(path, layout, split, exif, mask_values)
+
+    if data := index.opened() or read_in_portions(Path(path), folder, wanted, index, read):
         return data
     layout = Layout(Path(path), folder)
-    if len(layout.index.paths) >= kept_index.MANY_IMAGES:
-        index.watch(sorted(layout.places()))
+    if len(layout.index.paths) < kept_index.MANY_IMAGES:
+        return read(layout)
+    index.watch(layout.places())
+    whole = read(layout)
+    return index.kept(lambda: [whole]) or whole
+
+
+def _from_files(
+    path: Any, layout: Layout, split: str | None, exif: str, mask_values: str | None
+) -> DetectionData:
     found = layout.annotations(mask_values)
     records = [record for annotations in found for record in annotations.records]
     problems = [problem for annotations in found for problem in annotations.problems]
@@ -93,8 +106,9 @@ def read_detection(
             f"{path} holds no Pascal VOC (.xml), COCO (.json), YOLO (.txt) or CSV annotations, "
             "and no masks such as masks/NAME.png. " + " ".join(problems[:3])
         )
-    by_image, splits = _locate(records, layout, wanted, problems)
-    return index.kept(_placed(path, found, by_image, splits, split, exif, problems))
+    by_image, splits = _locate(records, layout, split and canonical(split), problems)
+    layout.labelled = by_image.keys()
+    return _placed(path, found, by_image, splits, split, exif, problems)
 
 
 def _placed(

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from keras_rcnn_tx.data.detection.formats.record import Record
 from keras_rcnn_tx.data.detection.image_index import ImageIndex, as_path
+from keras_rcnn_tx.data.detection.portions import seen_names
 from keras_rcnn_tx.data.detection.splits import are_apart, splits_named_in
 from keras_rcnn_tx.runtime.errors import listing
 from keras_rcnn_tx.runtime.text.lines import read_lines
@@ -82,7 +83,7 @@ def match_lists(
     matches = [
         _match(Record(file, [name], split=split), index, set())
         for split, file in dict.fromkeys(lists)
-        for name in dict.fromkeys(filter(None, map(str.strip, read_lines(file))))
+        for name in dict.fromkeys(seen_names(filter(None, map(str.strip, read_lines(file)))))
     ]
     has_rival = _rivalry(matches)
     listed, done = collections.defaultdict(set), set()

@@ -4,6 +4,7 @@ import hashlib
 import itertools
 import json
 import os
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
@@ -35,23 +36,27 @@ class SampleTable(Sequence[Sample]):
     rows: np.ndarray
 
     @staticmethod
-    def pieces(samples: Sequence[Sample], splits: list[frozenset[str]]) -> Iterator[Arrays]:
-        sizes, numbers = [0, 0], {own: number for number, own in enumerate(splits)}
+    def pieces(
+        samples: Sequence[Sample], splits: dict[frozenset[str], int], sizes: list[int]
+    ) -> Iterator[Arrays]:
+        """Yield all arrays but the labels. It updates the numbers of the `splits`, and the `sizes` so far."""
         for chunk in itertools.batched(samples, 20_000, strict=False):
             names, name_ends = packed_texts(
                 (json.dumps([str(s.image), s.image_id]) for s in chunk), sizes[0]
             )
             ends = sizes[1] + np.cumsum([len(s.labels) for s in chunk])
-            sizes = [name_ends[-1], ends[-1]]
+            sizes[:] = [name_ends[-1], ends[-1]]
             areas = [np.full(len(s.labels), np.nan) if s.areas is None else s.areas for s in chunk]
             yield {
                 **{
                     n: np.concatenate([getattr(s, n) for s in chunk])
-                    for n in ("boxes", "labels", "ignore", "crowd")
+                    for n in ("boxes", "ignore", "crowd")
                 },
                 **{"names": names, "name_ends": name_ends, "ends": ends},
                 "areas": np.concatenate(areas, dtype="float32"),
-                "facts": np.array([(*s.size, numbers[s.splits]) for s in chunk], "int32"),
+                "facts": np.array(
+                    [(*s.size, splits.setdefault(s.splits, len(splits))) for s in chunk], "int32"
+                ),
             }
 
     def __len__(self) -> int:
@@ -103,18 +108,17 @@ def state_of(places: Iterable[str]) -> str:
     """Return a hash of the name, size and time of every file at or under these paths."""
 
     def listed(folder: str) -> tuple[bytes, list[str]]:
+        total, inner = 0, []  # A sum needs no order, and so no list of the files.
         with os.scandir(folder) as scan:
-            entries = [
-                e for e in scan if not (e.name.startswith(".") or e.name.endswith(_OWN_ENDINGS))
-            ]
-        digest = hashlib.sha256(os.fsencode(folder))
-        for entry in sorted(entries, key=lambda entry: entry.name):
-            if entry.is_file():
-                facts = entry.stat()
-                digest.update(
-                    b"%s %d %d" % (os.fsencode(entry.name), facts.st_size, facts.st_mtime_ns)
-                )
-        return digest.digest(), [os.path.realpath(entry) for entry in entries if entry.is_dir()]
+            for entry in scan:
+                if (name := entry.name).startswith(".") or name.endswith(_OWN_ENDINGS):
+                    continue
+                if entry.is_file():
+                    facts = entry.stat()
+                    total += zlib.crc32(b"%a %d %d" % (name, facts.st_size, facts.st_mtime_ns)) ** 2
+                elif entry.is_dir():
+                    inner.append(os.path.realpath(entry))
+        return b"%a %d" % (folder, total), inner
 
     paths = sorted({Path(place) for place in places})
     whole = hashlib.sha256(

@@ -12,6 +12,7 @@ from keras_rcnn_tx.data.detection.formats.data_yaml import DataYaml
 from keras_rcnn_tx.data.detection.formats.record import Record
 from keras_rcnn_tx.data.detection.image_index import ImageIndex, folded
 from keras_rcnn_tx.data.detection.pairing import match_lists
+from keras_rcnn_tx.data.detection.portions import listing_of
 from keras_rcnn_tx.data.detection.splits import SPELLINGS
 from keras_rcnn_tx.runtime.errors import InputError, listing
 
@@ -121,8 +122,9 @@ def paired_labels(images: Iterable[Path]) -> list[Record]:
     def labels_for(folder: Path) -> dict[str, list[Path]]:
         by_stem = collections.defaultdict(list)
         for place in dict.fromkeys([labels_of(folder), labels_of(folder.resolve()), folder]):
-            for file in sorted(place.glob("*.txt", case_sensitive=False)):
-                by_stem[folded(file.stem)].append(file)
+            for name in sorted(listing_of(place)[1]):
+                if name.lower().endswith(".txt"):
+                    by_stem[folded(name[:-4])].append(place / name)
         return by_stem
 
     records = []
