@@ -109,7 +109,7 @@ for module in pkgutil.walk_packages(runtime.__path__, "keras_rcnn_tx.runtime."):
     importlib.import_module(module.name)
 
 answers = {"boxes": [[[0.0, 0, 16, 8]]], "labels": [[0]], "confidence": [[0.9]], "num_detections": [1]}
-graph = lambda images: {name: np.array(value) for name, value in answers.items()}
+graph = lambda floor, images: {name: np.array(value) for name, value in answers.items()}
 half = runtime.images.resizing.Resize(32, 32)
 pipeline = runtime.detect.DetectionPipeline(graph, ("a",), half, None, None, 0.5, False)
 [found] = pipeline.stream([np.zeros((64, 64, 3), "uint8")], 0.5)

@@ -29,6 +29,7 @@ JOBS = {
     "pairs": (("train-translator, 1 step", "the same again"), (1_000_000, 10_000_000)),
     "images": (("load_detection", "load_detection again"), (100_000, 1_000_000)),
     "detect": (("detect",), (1_000, 10_000)),
+    "masks": (("detect --json --draw, masks on 12 megapixels",), (50, 500)),
     "translate": (("translate",), (10_000, 100_000)),
 }
 A_FOLDER = 50_000
@@ -75,6 +76,15 @@ def detector(root):
     return root / "d.keras"
 
 
+def masker(root, count):
+    """Return a model that always finds `count` objects."""
+    settings = {"max_detections": count, "nms_threshold": 1.0, "image_size": (384, 512)}
+    model = krt.models.FasterRCNN(list("abcdefgh"), weights=None, masks=True, **settings)
+    assert len(model.detect([np.zeros((384, 512, 3), "uint8")], 0)[0]) == count
+    model.save(root / "masks.keras")
+    return root / "masks.keras"
+
+
 def translator(root):
     tokenizer = krt.data.Tokenizer.train(krt.data.load_parallel(pairs(root, 10_000)), 1000)
     sizes = {"width": 8, "num_heads": 1, "ff_width": 8, "encoder_layers": 1, "decoder_layers": 1}
@@ -91,6 +101,10 @@ def prepared(job, count, root):
             return ["load", images(root, count)]
         case "detect":
             return ["detect", detector(root), images(root, count), "--json"]
+        case "masks":
+            Image.effect_noise((4000, 3000), 60).convert("RGB").save(photo := root / "large.jpg")
+            options = ["--min-score", 0, "--json", "--draw", root / "drawn"]
+            return ["detect", masker(root, count), photo, *options]
         case "translate":
             return ["translate", translator(root), pairs(root, count), "--beam", 1]
 

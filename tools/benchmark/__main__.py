@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import keras_rcnn_tx as krt
-from tools.benchmark import accuracy, engines, interfaces, jobs
+from tools.benchmark import accuracy, engines, interfaces, jobs, video
 from tools.benchmark.turns import Rival, fastest_form, kept, take_turns
 
 
@@ -37,6 +37,7 @@ def main():
         *accuracy.TRANSLATION,
         *jobs.JOBS,
         *engines.JOBS,
+        "video",
         "interfaces",
     ]
     every = [*names, *accuracy.DETECTION, "gpu"]  # "photos" and "gpu" each stand for several.
@@ -68,6 +69,8 @@ def main():
             elif name in engines.JOBS:
                 print(f"{name}:", flush=True)
                 engines.JOBS[name](folder, args.backends, args.rounds or 3)
+            elif name == "video":
+                video.report(folder, args.backends, args.rounds or 3)
             elif name == "interfaces":
                 interfaces.report(folder, args.backends)
             elif name == "photos":
