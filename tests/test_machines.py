@@ -5,12 +5,13 @@ import os
 import socket
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+import keras_rcnn_tx as krt
+from keras_rcnn_tx.cli import main
 from tests.frameworks import BACKEND, close
 from tests.label_files import write
 from tests.test_devices import outcome
@@ -73,33 +74,29 @@ def test_two_machines_learn_the_weights_that_one_does(machines, tmp_path):
     close(np.load(tmp_path / "moves.npy"), outcome("translator")[1], 2e-5)
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="finds a launcher's worker in /proc")
 def test_a_worker_that_dies_ends_the_other_and_one_machine_goes_on(machines, sentences, tmp_path):
     write(tmp_path, {"pairs.tsv": "".join(f"{a}\t{b}\n" for a, b in sentences[:15])})
-    command = [
-        "keras_rcnn_tx",
-        "train-translator",
-        tmp_path / "pairs.tsv",
-        "--out",
-        "m.keras",
-        "--steps",
-        300,
-    ]
-    first, second = machines(*command)
-    while not list(tmp_path.glob("0/m.checkpoints/[!.]*.keras")):
-        assert first.poll() is None, (tmp_path / "0/log").read_text()[-3000:]
-        time.sleep(0.05)
-    children = Path(f"/proc/{second.pid}/task/{second.pid}/children").read_text().split()
-    os.kill(int(children[0]) if BACKEND == "torch" else second.pid, 9)
+    command = ["train-translator", tmp_path / "pairs.tsv", "--out", "m.keras", "--steps", 20]
+    first, second = machines("tests.test_machines", *command)
+    assert second.wait(400) != 0
     assert first.wait(60) != 0
 
-    done = subprocess.run(
-        [sys.executable, "-m", *map(str, command)],
-        cwd=tmp_path / "0",
-        capture_output=True,
-        text=True,
-    )
+    program = [sys.executable, "-m", "keras_rcnn_tx", *map(str, command)]
+    done = subprocess.run(program, cwd=tmp_path / "0", capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]
-    assert "Resuming from" in done.stderr
+    assert "at step 4." in done.stderr, (tmp_path / "0/log").read_text()[-3000:]
     rows = csv.DictReader((tmp_path / "0/m.run/log.csv").read_text().splitlines())
-    assert [int(row["step"]) for row in rows] == [1, *range(10, 301, 10)]
+    assert [int(row["step"]) for row in rows] == [1, 10, 20]
+
+
+if __name__ == "__main__":  # A run with a checkpoint at every step, whose second worker is killed.
+
+    def begin_step(relay, step):
+        if step == 4 and not krt.devices.is_first_process():
+            os.kill(os.getpid(), 9)
+
+    training = krt.training
+    training.supervisor.SECONDS_TO_FIRST_CHECKPOINT = 0
+    training.supervisor.CHECKPOINT_SHARE = float("inf")
+    training.relay.Relay.begin_step = begin_step
+    raise SystemExit(main())

@@ -107,6 +107,18 @@ def gathered_numbers(number: float) -> np.ndarray:
     return torch.cat(every).cpu().numpy()
 
 
+@contextlib.contextmanager
+def alone() -> Iterator[None]:
+    """Let one process make variables, as Keras does to save. On JAX it would wait for the others."""
+    distribution = keras.distribution.distribution()
+    if NAME == "jax" and process()[1] > 1:
+        keras.distribution.set_distribution(None)
+    try:
+        yield
+    finally:
+        keras.distribution.set_distribution(distribution)
+
+
 def local_value(variable: keras.Variable) -> Tensor:
     """Return a JAX variable's value on this process's own device, to compute without the others."""
     return (

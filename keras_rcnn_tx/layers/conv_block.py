@@ -8,7 +8,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_rcnn_tx.backend import Shape, Tensor, convolve
+from keras_rcnn_tx.backend import Shape, Tensor, activated, convolve
 from keras_rcnn_tx.backend.compiling import EXPORTING
 from keras_rcnn_tx.layers.initializers import normal
 from keras_rcnn_tx.ops.anchors import subsample, zero_outside
@@ -77,18 +77,17 @@ class ConvBlock(Layer):
         if inside is not None and self.kernel_size > 1:
             inputs = zero_outside(inputs, inside, training)
         if not self.use_norm:
-            outputs = ops.add(self._convolve(inputs, self.kernel), self.bias)
+            outputs = self._convolve(inputs, self.kernel, self.bias)
         elif training and self.norm.trainable:
             outputs = self.norm(self._convolve(inputs, self.kernel), training=True)
         else:
             scale = self.norm.gamma * ops.rsqrt(self.norm.moving_variance + self.epsilon)
-            shift = ops.cast(self.norm.beta - self.norm.moving_mean * scale, inputs.dtype)
-            outputs = ops.add(self._convolve(inputs, self.kernel * scale), shift)
-        if shortcut is not None:
-            outputs = outputs + shortcut
-        return keras.activations.get(self.activation)(outputs)
+            shift = self.norm.beta - self.norm.moving_mean * scale
+            outputs = self._convolve(inputs, self.kernel * scale, shift)
+        return activated(outputs, shortcut, self.activation)
 
-    def _convolve(self, inputs: Tensor, kernel: Tensor) -> Tensor:
+    def _convolve(self, inputs: Tensor, kernel: Tensor, bias: Tensor | None = None) -> Tensor:
+        bias = None if bias is None else ops.cast(bias, inputs.dtype)
         kernel, padding, strides = ops.cast(kernel, inputs.dtype), "same", self.strides
         if strides > 1 and self.kernel_size == 1 and not EXPORTING.get():
             # oneDNN's backward pass of a narrow, strided 1×1 convolution writes out of bounds.
@@ -99,8 +98,9 @@ class ConvBlock(Layer):
             inputs = ops.pad(inputs, [(0, 0), (reach, reach), (reach, reach), (0, 0)])
         if self.depthwise:
             kernel = ops.transpose(kernel, (0, 1, 3, 2))
-            return ops.depthwise_conv(inputs, kernel, strides, padding, "channels_last")
-        return convolve(inputs, kernel, strides, padding)
+            outputs = ops.depthwise_conv(inputs, kernel, strides, padding, "channels_last")
+            return outputs if bias is None else outputs + bias
+        return convolve(inputs, kernel, strides, padding, bias)
 
     def compute_output_shape(self, inputs_shape: Shape) -> Shape:
         batch, *sides, _ = inputs_shape

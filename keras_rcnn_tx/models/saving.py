@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import keras
 
+from keras_rcnn_tx import backend
 from keras_rcnn_tx.files import check_checksums, replacing
 from keras_rcnn_tx.models.parts import KerasModelMixin, named_layers
 from keras_rcnn_tx.runtime.errors import InputError
@@ -17,6 +18,7 @@ FORMAT_VERSION = 2
 class Saving(Configurable, KerasModelMixin):
     """The methods by which a `TaskModel` is saved and opened."""
 
+    @backend.alone()
     def save(self, filepath: Any, overwrite: bool = True, *args: Any, **kwargs: Any) -> None:
         """`keras.Model.save`. A `.keras` file is always either the earlier model or this one."""
         name = os.fspath(filepath) if isinstance(filepath, str | os.PathLike) else ""
@@ -24,6 +26,10 @@ class Saving(Configurable, KerasModelMixin):
             return super().save(filepath, overwrite, *args, **kwargs)
         with replacing(Path(name)) as partial:
             super().save(partial, overwrite, *args, **kwargs)
+
+    @backend.alone()
+    def save_weights(self, *args: Any, **kwargs: Any) -> None:
+        super().save_weights(*args, **kwargs)
 
     def load_own_variables(self, store: Any) -> None:
         # Where a checksum fails, Keras goes on to read the archive in a way that checks nothing.

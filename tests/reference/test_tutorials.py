@@ -12,8 +12,8 @@ pytestmark = pytest.mark.reference
 DOCS = Path(__file__).parents[2] / "docs"
 
 
-def followed(name, folder, length):
-    """Run every step but the install, with training of this `length`. Return what each printed."""
+def followed(name, folder):
+    """Run every step but the install, and return what each printed."""
     steps = re.findall(r"```(python|sh)\n(.*?)```", (DOCS / name).read_text("utf-8"), re.DOTALL)
     environment = os.environ | {
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
@@ -22,24 +22,25 @@ def followed(name, folder, length):
     for language, code in steps:
         program = [sys.executable] if language == "python" else ["sh", "-e"]
         done = subprocess.run(
-            [*program, "-c", code.replace("--minutes 3", length)],
+            [*program, "-c", code],
             cwd=folder,
             env=environment,
             capture_output=True,
             text=True,
         )
-        assert done.returncode == 0, done.stderr[-3000:]
+        print(code, done.stderr, done.stdout, sep="\n")  # pytest shows it on a failure.
+        assert done.returncode == 0
         printed.append(done.stdout)
     return printed
 
 
 def test_the_detection_tutorial_ends_with_an_export_that_finds_the_same_objects(tmp_path):
-    *_, detected, _, exported = followed("tutorial-detection.md", tmp_path, "--steps 150")
+    *_, detected, _, exported = followed("tutorial-detection.md", tmp_path)
     names = [re.findall("circle|square|triangle", text) for text in (detected, exported)]
     assert names[0] == names[1] != []
     assert (tmp_path / "shapes.run/curves.png").is_file()
 
 
 def test_the_translation_tutorial_ends_with_an_export_that_translates(tmp_path):
-    *_, translated, _, exported = followed("tutorial-translation.md", tmp_path, "--steps 300")
+    *_, translated, _, exported = followed("tutorial-translation.md", tmp_path)
     assert translated == exported == "Wir haben zwei rote Sterne gesehen.\n"

@@ -57,7 +57,7 @@ def test_one_call_searches_trains_fits_the_svms_and_saves(scenes, tmp_path, caps
     )
     assert keras.saving.load_model(tmp_path / "m.keras").box_head.one_versus_rest
     assert "recall by proposals" in capsys.readouterr().err
-    assert [path.name for path in tmp_path.iterdir()] == ["m.keras"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["m.keras", "m.run"]
 
 
 @pytest.mark.costly
