@@ -13,13 +13,13 @@ import nbclient
 import nbformat
 from PIL import Image
 
-WIDEST, COLOURS = 800, 128
+WIDEST, COLOURS = 800, 256
 
 
 def small(png):
     picture = Image.open(io.BytesIO(base64.b64decode(png))).convert("RGB")
     picture.thumbnail((WIDEST, WIDEST))
-    picture.quantize(COLOURS, Image.Quantize.FASTOCTREE).save(
+    picture.quantize(COLOURS).save(
         file := io.BytesIO(), "PNG", optimize=True
     )
     return base64.b64encode(file.getvalue()).decode()

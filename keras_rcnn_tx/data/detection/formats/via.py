@@ -38,12 +38,16 @@ def is_file(document: Any) -> bool:
 
 
 def is_table(header: Sequence[str]) -> bool:
-    return set(_COLUMNS) <= {name.lstrip("#") for name in header}
+    return set(_COLUMNS) <= set(_names(header))
+
+
+def _names(header: Sequence[str]) -> list[str]:
+    return [name.strip().lstrip("#").lower() for name in header]
 
 
 def add_table(path: Path, found: Annotations) -> None:
     (_, header), *rows = csv_rows(path, is_table)
-    places = [[name.lstrip("#") for name in header].index(column) for column in _COLUMNS]
+    places = [_names(header).index(column) for column in _COLUMNS]
     entries: dict[str, Any] = {}
     for line, cells in rows:
         try:
