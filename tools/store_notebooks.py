@@ -13,13 +13,13 @@ import nbclient
 import nbformat
 from PIL import Image
 
-WIDEST, COLOURS = 800, 256
+WIDEST, COLOURS = 800, 128
 
 
 def small(png):
     picture = Image.open(io.BytesIO(base64.b64decode(png))).convert("RGB")
     picture.thumbnail((WIDEST, WIDEST))
-    picture.quantize(COLOURS).save(
+    picture.quantize(COLOURS, Image.Quantize.FASTOCTREE).save(
         file := io.BytesIO(), "PNG", optimize=True
     )
     return base64.b64encode(file.getvalue()).decode()
@@ -36,7 +36,9 @@ def store(path):
         cell.outputs = [
             output
             for output in cell.outputs
-            if output.get("name") != "stderr" and "text/html" not in output.get("data", ())
+            if output.get("name") != "stderr"
+            and "text/html" not in output.get("data", ())
+            and not output.get("text", "").startswith("WARNING")
         ]
         for data in (output.get("data", {}) for output in cell.outputs):
             if "image/png" in data:
