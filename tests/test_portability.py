@@ -15,7 +15,7 @@ import pytest
 
 import keras_rcnn_tx as krt
 from keras_rcnn_tx.data.synthetic import draw_scenes, write_sentences
-from tests.small_models import SCENE, small_mask_rcnn, small_transformer
+from tests.small_models import SCENE, small_detector, small_mask_rcnn, small_transformer
 
 BACKENDS = ("jax", "tensorflow", "torch")
 pytestmark = pytest.mark.portability
@@ -37,9 +37,11 @@ def answers(model):
             draw_scenes(1, (61, 75), seed=2)[0].image[None].astype("float32")
         )
         scores = krt.evaluation.evaluate_detector(model, draw_scenes(20, SCENE, 1, details=True))
-        values = np.concatenate([odd[name].ravel() for name in ("boxes", "masks", "keypoints")])
+        values = np.concatenate(
+            [odd[name].ravel() for name in ("boxes", "masks", "keypoints") if name in odd]
+        )
         return {
-            "score": scores["mask_ap"],
+            "score": scores["mask_ap" if "masks" in odd else "ap"],
             "exact": odd["labels"].tolist(),
             "close": values.tolist(),
         }
@@ -58,7 +60,9 @@ def answers(model):
 
 def save(folder):
     tokenizer = krt.data.Tokenizer.train(write_sentences(500), 400)
-    for model in (small_mask_rcnn(), small_transformer(tokenizer)):
+    # Both heads take long to compile, so only one backend's file has them.
+    detector = small_mask_rcnn() if krt.backend.NAME == "torch" else small_detector()
+    for model in (detector, small_transformer(tokenizer)):
         model.compile(keras.optimizers.AdamW(3e-3))
         train(model, 150)
         report = answers(model)

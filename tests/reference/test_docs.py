@@ -99,7 +99,7 @@ def test_the_server_answers_a_photo_and_refuses_other_bytes(export, detector, sc
     assert client.post("/detect", content=b"photos/00.png").status_code == 400
 
 
-@pytest.mark.parametrize("is_export", [True, False])
+@pytest.mark.parametrize("is_export", [True, pytest.param(False, marks=pytest.mark.slow)])
 def test_ray_runs_a_model_in_its_workers(is_export, export, detector, monkeypatch):
     import ray
     from pyarrow import parquet

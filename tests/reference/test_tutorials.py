@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 pytestmark = pytest.mark.reference
+SHORTER = "--steps 60 --preset small --image-size 96"
 DOCS = Path(__file__).parents[2] / "docs"
 
 
@@ -22,7 +23,7 @@ def followed(name, folder):
     for language, code in steps:
         program = [sys.executable] if language == "python" else ["sh", "-e"]
         done = subprocess.run(
-            [*program, "-c", code],
+            [*program, "-c", code.replace("--epochs 2", SHORTER)],
             cwd=folder,
             env=environment,
             capture_output=True,

@@ -6,7 +6,6 @@ import json
 import os
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -125,10 +124,9 @@ def state_of(places: Iterable[str]) -> str:
         ascii([(p, p.stat().st_size, p.stat().st_mtime_ns) for p in paths if p.is_file()]).encode()
     )
     waiting, seen = {os.path.realpath(path) for path in paths if path.is_dir()}, set[str]()
-    with ThreadPoolExecutor() as pool:
-        while folders := sorted(waiting - seen):
-            seen |= waiting
-            for digest, inner in pool.map(listed, folders):
-                whole.update(digest)
-                waiting.update(inner)
+    while folders := sorted(waiting - seen):
+        seen |= waiting
+        for digest, inner in map(listed, folders):
+            whole.update(digest)
+            waiting.update(inner)
     return whole.hexdigest()
