@@ -201,8 +201,13 @@ def yolo(path, paths):
         canvas[: small.shape[0], : small.shape[1]] = small
         blob = cv2.dnn.blobFromImage(canvas, 1 / 255, swapRB=True)
         [[rows]] = session.run(None, {images.name: blob})
-        rows = rows[rows[:, 4] > 0.25]
-        return rows[:, :4] / zoom, rows[:, 5].astype(int), rows[:, 4]
+        rows = rows[:, rows[4:].max(axis=0) > 0.25].T  # a centre, the sides, and each class's score
+        boxes = np.hstack([rows[:, :2] - rows[:, 2:4] / 2, rows[:, 2:4]]) / zoom
+        labels, scores = rows[:, 4:].argmax(axis=1), rows[:, 4:].max(axis=1)
+        kept = list(
+            cv2.dnn.NMSBoxesBatched(boxes.tolist(), scores.tolist(), labels.tolist(), 0.25, 0.7)
+        )
+        return boxes[kept], labels[kept], scores[kept]
 
     return lambda: list(map(detect, paths))
 
