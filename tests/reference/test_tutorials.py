@@ -9,8 +9,13 @@ from pathlib import Path
 import pytest
 
 pytestmark = pytest.mark.reference
-SHORTER = "--steps 60 --preset small --image-size 96"
 DOCS = Path(__file__).parents[2] / "docs"
+
+
+def shortened(code):
+    """Train a smaller detector for less time. Its scores are lower, so show them all."""
+    code = code.replace("--epochs 2", "--steps 60 --preset small --image-size 96")
+    return re.sub(r"(keras-rcnn-tx detect .*)", r"\1 --min-score 0.05", code)
 
 
 def followed(name, folder):
@@ -23,7 +28,7 @@ def followed(name, folder):
     for language, code in steps:
         program = [sys.executable] if language == "python" else ["sh", "-e"]
         done = subprocess.run(
-            [*program, "-c", code.replace("--epochs 2", SHORTER)],
+            [*program, "-c", shortened(code)],
             cwd=folder,
             env=environment,
             capture_output=True,
@@ -37,8 +42,9 @@ def followed(name, folder):
 
 def test_the_detection_tutorial_ends_with_an_export_that_finds_the_same_objects(tmp_path):
     *_, detected, _, exported = followed("tutorial-detection.md", tmp_path)
-    names = [re.findall("circle|square|triangle", text) for text in (detected, exported)]
-    assert names[0] == names[1] != []
+    best = [text.splitlines()[1].split() for text in (detected, exported)]
+    assert best[0][0] == best[1][0]
+    assert list(map(float, best[0][1:])) == pytest.approx(list(map(float, best[1][1:])), abs=1)
     assert (tmp_path / "shapes.run/curves.png").is_file()
 
 
