@@ -19,6 +19,9 @@ from keras_rcnn_tx.serialization import Float32Layer, register
 
 #: A near miss has each edge moved by up to this share of the box's side.
 FURTHEST_MISS = 0.35
+#: This share of them are parts of their object instead, with one edge cut back by between so much.
+#: A head's own answers are often such, and it would score them as wholes if it never met one.
+PART_SHARE, LEAST_CUT, MOST_CUT = 0.25, 0.35, 0.75
 
 
 class Samples(NamedTuple):
@@ -86,12 +89,19 @@ class TargetAssigner(Float32Layer):
         if not (training and self.near_misses):
             return boxes, present
         shape, seed = (ops.shape(boxes)[0], self.near_misses), self.sampler.seed_generator
-        draws = keras.random.uniform((*shape, 6), dtype="float32", seed=seed)
+        draws = keras.random.uniform((*shape, 8), dtype="float32", seed=seed)
         count = ops.sum(ops.cast(present, "float32"), axis=1, keepdims=True)
         chosen = ops.cast(draws[..., 0] * count, "int32")
         left, top, right, bottom = corners(near := gather(boxes, chosen))
         sides = ops.stack([right - left, bottom - top] * 2, axis=-1)
-        near = near + (2 * draws[..., 2:] - 1) * sides * (FURTHEST_MISS * draws[..., 1:2])
+        moves = (2 * draws[..., 2:6] - 1) * (FURTHEST_MISS * draws[..., 1:2])
+        edge = ops.one_hot(ops.cast(4 * draws[..., 6], "int32"), 4, dtype="float32")
+        cut = (
+            edge
+            * ops.array([1, 1, -1, -1], "float32")
+            * (LEAST_CUT + (MOST_CUT - LEAST_CUT) * draws[..., 1:2])
+        )
+        near = near + sides * ops.where(draws[..., 7:] < PART_SHARE, cut + moves / 8, moves)
         return ops.concatenate([boxes, near], 1), ops.concatenate(
             [present, gather(present, chosen)], 1
         )

@@ -17,6 +17,8 @@ WANTED_OBJECT_SIDE = 22
 LEAST_OBJECT_SIDE = 12
 #: The longest side of an object that the maps up to stride 16 see whole, with some of its surroundings.
 LARGEST_FOR_STRIDE_16 = 176
+#: The short side of images whose objects are large.
+LEAST_SIDE = 256
 #: The pixels an image may have in a run of ten minutes on a CPU, and in any run.
 CPU_PIXELS, MOST_PIXELS = 384 * 512, 800 * 1100
 
@@ -24,7 +26,7 @@ CPU_PIXELS, MOST_PIXELS = 384 * 512, 800 * 1100
 def image_size_for(
     data: DetectionData,
     pixels: float = CPU_PIXELS,
-    least: int = 256,
+    least: int = LEAST_SIDE,
     object_side: float = WANTED_OBJECT_SIDE,
 ) -> tuple[int, int]:
     """Return the least (short, long) at which every class has `object_side`, within so many `pixels`."""

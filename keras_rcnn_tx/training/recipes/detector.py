@@ -26,6 +26,8 @@ VALIDATION_CROPS = 96
 BYTES_A_PIXEL = {"light": 700, "heavy": 2300}
 #: So many whole images tell whether a run did harm, where its own validation cannot.
 CHECK_IMAGES = 16
+#: The short side to which the preset "small", which is for speed, shrinks images with large objects.
+FAST_SIDE = 192
 
 
 @dataclass
@@ -79,13 +81,14 @@ class DetectorRecipe:
         """Return the least image size at which every class has `object_side`, if time allows it."""
         if devices.has_card():
             return sizing.image_size_for(data, sizing.MOST_PIXELS, 480, object_side)
+        least = FAST_SIDE if self.preset == "small" else sizing.LEAST_SIDE
         pixels = (
             sizing.CPU_PIXELS
             * (2 if backend.gpu() else 1)
             * math.sqrt((self.budget.minutes or 30) / 10)
         )
         return sizing.image_size_for(
-            data, min(round(pixels), sizing.MOST_PIXELS), object_side=object_side
+            data, min(round(pixels), sizing.MOST_PIXELS), least, object_side
         )
 
     def tiles_for(self, data: DetectionData) -> Tiling | None:
