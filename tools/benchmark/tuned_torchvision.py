@@ -29,6 +29,8 @@ def build(classes, side, masks=False, keypoints=0, crowd=0):
         kind, parts = detection.KeypointRCNN, detection.keypoint_rcnn
         heads["keypoint_head"] = parts.KeypointRCNNHeads(256, [96] * 4)
         heads["keypoint_predictor"] = parts.KeypointRCNNPredictor(96, keypoints)
+        # Its loss cannot take maps whose channels are last.
+        heads["keypoint_predictor"].register_forward_hook(lambda _, __, maps: maps.contiguous())
     model = kind(
         backbone,
         box_predictor=detection.faster_rcnn.FastRCNNPredictor(1024, classes + 1),
