@@ -29,7 +29,8 @@ def convolve(
         outputs = inputs @ kernel[0, 0]  # XLA multiplies faster than it convolves.
     else:
         outputs = ops.conv(inputs, kernel, strides, padding, "channels_last")
-    return outputs if bias is None else outputs + bias
+    # `ops.add` writes an op that TensorFlow fuses with the convolution, and `+` does not.
+    return outputs if bias is None else ops.add(outputs, bias)
 
 
 def activated(outputs: Tensor, shortcut: Tensor | None, activation: str | None) -> Tensor:

@@ -19,7 +19,7 @@ TILE = 4
 #: With infinity they are six. These round less than the usual 0, ±1 and ±2.
 POINTS = (0, 2 / 3, -2 / 3, 3 / 2, -3 / 2)
 #: With fewer channels or cells, the changes of basis cost more than they save.
-LEAST_CHANNELS, LEAST_CELLS = 128, 400
+LEAST_CHANNELS, LEAST_CELLS = 128, 1000
 #: The tiles take several times the memory of the input.
 MOST_VALUES = 2**25
 

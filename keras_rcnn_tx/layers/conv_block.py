@@ -3,6 +3,7 @@
 Shapes: B images, maps of H × W × C.
 """
 
+import math
 from typing import Any
 
 import keras
@@ -21,7 +22,7 @@ class ConvBlock(Layer):
 
     Cells outside `inside` [B, H, W] are zeroed first, so an image in a padded batch meets the
     same zeros at its border as it would alone. Batch norm that is frozen, or not training, is
-    folded into the kernel. The kernel starts He-normal, or normal with `stddev`.
+    folded into the kernel, unless that is the larger. The kernel starts He-normal, or normal with `stddev`.
 
     >>> ConvBlock(8, 3, strides=2)(keras.Input((9, 12, 3))).shape
     (None, 5, 6, 8)
@@ -83,8 +84,19 @@ class ConvBlock(Layer):
         else:
             scale = self.norm.gamma * ops.rsqrt(self.norm.moving_variance + self.epsilon)
             shift = self.norm.beta - self.norm.moving_mean * scale
-            outputs = self._convolve(inputs, self.kernel * scale, shift)
+            if self._is_kernel_larger(inputs):
+                outputs = self._convolve(inputs, self.kernel)
+                outputs = ops.cast(ops.cast(outputs, "float32") * scale + shift, inputs.dtype)
+            else:
+                outputs = self._convolve(inputs, self.kernel * scale, shift)
         return activated(outputs, shortcut, self.activation)
+
+    def _is_kernel_larger(self, inputs: Tensor) -> bool:
+        """On a small map it costs less to scale the outputs. An engine scales the kernel only once."""
+        sides = inputs.shape[:3]
+        if EXPORTING.get() or not all(isinstance(side, int) for side in sides):
+            return False
+        return 3 * math.prod(sides) / self.strides**2 < math.prod(self.kernel.shape[:3])
 
     def _convolve(self, inputs: Tensor, kernel: Tensor, bias: Tensor | None = None) -> Tensor:
         bias = None if bias is None else ops.cast(bias, inputs.dtype)
@@ -99,7 +111,7 @@ class ConvBlock(Layer):
         if self.depthwise:
             kernel = ops.transpose(kernel, (0, 1, 3, 2))
             outputs = ops.depthwise_conv(inputs, kernel, strides, padding, "channels_last")
-            return outputs if bias is None else outputs + bias
+            return outputs if bias is None else ops.add(outputs, bias)
         return convolve(inputs, kernel, strides, padding, bias)
 
     def compute_output_shape(self, inputs_shape: Shape) -> Shape:
