@@ -112,3 +112,12 @@ def test_the_backbone_follows_the_objects_size_unless_a_choice_rules_it_out(
 ):
     data = scenes.subset(dataclasses.replace(s, boxes=s.boxes * shrunk) for s in scenes)
     assert FasterRCNNRecipe(Budget(), **choices).backbone_for(data, False, None) == expected
+
+
+def test_some_near_misses_are_halves_of_their_object():
+    sampler = krt.layers.BalancedSampler(8, seed=0)
+    assigner = krt.models.TargetAssigner(krt.layers.Matcher(), sampler, near_misses=400)
+    box = keras.ops.array([[[0.0, 0.0, 100.0, 100.0]]])
+    boxes, _ = assigner.examples({"boxes": box, "labels": keras.ops.array([[0]])}, training=True)
+    moves = np.sort(abs(array(boxes - box))[0], axis=1)
+    assert 0.1 < np.mean((moves[:, 3] > 50) & (moves[:, 2] < 5)) < 0.25
