@@ -114,7 +114,7 @@ def private_megabytes():
 
 
 def measured(arguments):
-    """Return the seconds and the peak memory after the import. Training counts until its first step ends."""
+    """Return the seconds and the peak memory after the import. Training counts up to its first step."""
     import keras
 
     began, before, peak, ends = time.perf_counter(), private_megabytes(), [0.0], []
@@ -124,7 +124,7 @@ def measured(arguments):
             peak[0] = max(peak[0], private_megabytes())
 
     clock = keras.callbacks.LambdaCallback(
-        on_train_batch_end=lambda *_, **__: ends.append(time.perf_counter())
+        on_train_batch_begin=lambda *_, **__: ends.append(time.perf_counter())
     )
     krt.training.train_translator = functools.partial(
         krt.training.train_translator, callbacks=[clock]

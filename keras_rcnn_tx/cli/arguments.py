@@ -89,7 +89,7 @@ def parser(owns_process: bool = True) -> argparse.ArgumentParser:
     )
     add("--classes", nargs="+", metavar="NAME", help="report only these classes")
     add("--track", action="store_true", help="give each object of a video a lasting id")
-    _tile_option(add)
+    _view_options(add)
     add("--out", type=Path, metavar="PATH", help="write label files here, in --format")
     add("--format", choices=FORMATS, help="default: coco for .json, csv for .csv")
     add("--ids", metavar="COCO.json", help="take the ids of COCO results from these annotations")
@@ -135,7 +135,7 @@ def parser(owns_process: bool = True) -> argparse.ArgumentParser:
     add("data", metavar="DATA", help="a data set, or source sentences, or a table of pairs")
     add("reference", metavar="REFERENCE", nargs="?", help="the translations of DATA")
     _data_options(add, "default: test, or else val, or else everything")
-    _tile_option(add)
+    _view_options(add)
     add(
         "--store-min-scores",
         action="store_true",
@@ -246,7 +246,14 @@ def _model_options(add: Callable[..., Any]) -> None:
     add("--precision", choices=PRECISIONS, help="default: chosen for the device")
 
 
-def _tile_option(add: Callable[..., Any]) -> None:
+def _view_options(add: Callable[..., Any]) -> None:
+    add(
+        "--image-size",
+        type=_positive(int),
+        nargs="+",
+        metavar="PIXELS",
+        help="SHORT [LONG]; raise it for objects smaller than in training",
+    )
     add(
         "--tile",
         action=argparse.BooleanOptionalAction,

@@ -54,6 +54,12 @@ def open_model(args: Namespace, task: str | None = None) -> Any:
         model.set_precision(
             args.precision or (krt.devices.fastest_precision() if gains else "float32")
         )
+    if model.task == "detect" and (sides := getattr(args, "image_size", None)):
+        if not hasattr(model, "image_size") or (model.tiling and args.tile is not False):
+            raise InputError(
+                "--image-size is for a .keras or pretrained model that sees whole images."
+            )
+        model.image_size = sides
     if model.task == "detect" and (tile := getattr(args, "tile", None)) is not None:
         side = max(model.resize.short, 64)
         model.tiling = (model.tiling or Tiling(side, side // 4)) if tile else None

@@ -15,6 +15,7 @@ from keras_rcnn_tx.cli import main
 from keras_rcnn_tx.cli.arguments import parser
 from keras_rcnn_tx.data import Detections
 from keras_rcnn_tx.data.synthetic import draw_scenes
+from keras_rcnn_tx.runtime.boxes import overlaps
 from tests.label_files import BOX, voc, write, write_scenes
 from tests.small_models import small_transformer
 
@@ -82,6 +83,18 @@ def test_stored_scores_are_those_that_detect_uses(detector_file, scenes, tmp_pat
         for n in floors
     }
     assert all(floor - 1e-5 <= lowest[name] < floor + 0.2 for name, floor in floors.items())
+
+
+@pytest.mark.long
+def test_detect_takes_another_image_size(detector_file, scenes, tmp_path, capsys):
+    write(
+        tmp_path,
+        {"a.png": krt.data.read_image(np.pad(scenes[0].image, [(0, 128), (0, 192), (0, 0)]))},
+    )
+    arguments = ["detect", detector_file, tmp_path / "a.png", "--json", "--image-size", 192, 288]
+    [record] = json.loads(printed(capsys, *arguments).out)
+    boxes = np.array([row["box"] for row in record["detections"]])
+    assert overlaps(scenes[0].boxes, boxes).max(axis=1).max() > 0.7
 
 
 def test_predict_on_a_file_says_to_call_detect(detector):
