@@ -37,7 +37,14 @@ class StoredLines(Sequence[str]):
         return text_at(self.content, self.ends, row)
 
     def __iter__(self) -> Iterator[str]:
-        return map(self.__getitem__, range(len(self)))
+        if self.rows is not None:
+            yield from map(self.__getitem__, range(len(self)))
+            return
+        content, start = self.content.data, 0
+        for first in range(0, len(self), CHUNK):
+            for end in self.ends[first : first + CHUNK].tolist():
+                yield str(content[start:end], "utf-8", "surrogatepass")
+                start = end
 
     def numbers(self) -> np.ndarray:
         return np.arange(len(self), dtype="uint32") if self.rows is None else self.rows
