@@ -11,7 +11,7 @@ import numpy as np
 from keras import ops
 
 from keras_rcnn_tx.backend.compiling import EXPORTING
-from keras_rcnn_tx.backend.framework import Tensor, gpu
+from keras_rcnn_tx.backend.framework import NAME, Tensor, gpu
 from keras_rcnn_tx.backend.kernels import take_rows
 from keras_rcnn_tx.backend.replicas import replicas
 
@@ -19,7 +19,7 @@ TILE = 4
 #: With infinity they are six. These round less than the usual 0, ±1 and ±2.
 POINTS = (0, 2 / 3, -2 / 3, 3 / 2, -3 / 2)
 #: With fewer channels or cells, the changes of basis cost more than they save.
-LEAST_CHANNELS, LEAST_CELLS = 128, 1000
+LEAST_CHANNELS, LEAST_CELLS = 128, 1000 if NAME == "tensorflow" else 400
 #: The tiles take several times the memory of the input.
 MOST_VALUES = 2**25
 
