@@ -3,6 +3,7 @@
 import functools
 import itertools
 from collections.abc import Callable
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,8 @@ from keras_rcnn_tx.runtime.boxes import overlaps
 from tools.benchmark import accuracy, data_sets, same_weights
 
 HAS_GPU = torch.cuda.is_available()
+#: A processor without instructions for it takes minutes to show that it is slower.
+BFLOAT16 = (True, False) if HAS_GPU or "bf16" in Path("/proc/cpuinfo").read_text() else (False,)
 DETR, T5 = "facebook/detr-resnet-50", "google-t5/t5-small"
 #: Two models whose AP differs by no more are taken to agree.
 ROUNDING = 0.01
@@ -125,14 +128,18 @@ def detect(name, folder):
     test, detail = data_sets.images(name, "test"), name.partition("-")[2]
     ours = accuracy.our_model(name, folder, accuracy.FASTEST, "small")
     args = ours, accuracy.peer_model(name, folder), [sample.image for sample in test]
-    peers = {"torchvision": ("peers.tuned_detector", forms(batch=(1, 4), bfloat16=(True, False)))}
+    peers = {"torchvision": ("peers.tuned_detector", forms(batch=(1, 4), bfloat16=BFLOAT16))}
     check = same_ap(test, detail=detail)
     return Job(f"the {len(test)} test files of {name}", args, "ours.tuned_detector", peers, check)
 
 
 def rivals_in(precision, name, function):
     """Return the peer in float32, and in bfloat16 too unless ours is in float32."""
-    kinds = {"float32": False} if precision == "float32" else {"float32": False, "bfloat16": True}
+    kinds = (
+        {"float32": False}
+        if precision == "float32" or not any(BFLOAT16)
+        else {"float32": False, "bfloat16": True}
+    )
     sizes = (4, 16) if HAS_GPU else (1,)
     return {
         f"{name} {kind}": (function, forms(batch=sizes, bfloat16=[on], channels_last=(True, False)))
@@ -153,7 +160,7 @@ def r50(precision, folder):
 def r50_step(folder):
     scenes = krt.data.synthetic.draw_scenes(8 if HAS_GPU else 1, (608, 800))
     args = *same_weights.faster_rcnn(folder), [(s.image, s.boxes, s.labels) for s in scenes]
-    peers = {"torchvision": ("peers.faster_rcnn_step", forms(bfloat16=(True, False)))}
+    peers = {"torchvision": ("peers.faster_rcnn_step", forms(bfloat16=BFLOAT16))}
     title = f"a training step of R50-FPN on {len(scenes)} × 608 × 800"
     # The two sample their regions at random, and weigh the RPN's boxes differently.
     return Job(title, args, "ours.faster_rcnn_step", peers, same_loss(0.25))
@@ -195,7 +202,7 @@ def translator(kind, training, folder):
     paths, rows = getattr(same_weights, kind)(folder), 256 if HAS_GPU else 48
     args = *paths, random_ids(rows, 32), random_ids(rows, 32, seed=1)
     task = "step" if training else "decode"
-    peers = {name: (f"peers.{kind}_{task}", forms(bfloat16=(True, False)))}
+    peers = {name: (f"peers.{kind}_{task}", forms(bfloat16=BFLOAT16))}
     title = f"{'a training step' if training else 'greedy search'}, {rows} × 32 tokens"
     check = same_loss(0.02) if training else same_lines(0.5)  # Rounding can tip a random model.
     return Job(title, args, f"ours.translator_{task}", peers, check, 5)
