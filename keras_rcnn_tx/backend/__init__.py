@@ -14,6 +14,7 @@ from keras_rcnn_tx.backend.feeding import prepared_stream
 from keras_rcnn_tx.backend.framework import COMPILES, NAME, Shape, Tensor, gpu, is_out_of_memory
 from keras_rcnn_tx.backend.kernels import (
     attention_is_fused,
+    batching_pays,
     branching_is_cheap,
     materialized,
     portable_weighted_rows,

@@ -43,6 +43,11 @@ def attention_is_fused() -> bool:
     return NAME == "torch" and (gpu() is not None or not torch.is_grad_enabled())
 
 
+def batching_pays(dtype: str) -> bool:
+    """Return whether a CPU gains more by a batch of images than the blanks that fill it cost."""
+    return NAME != "tensorflow" or dtype != "float32"
+
+
 def branching_is_cheap(training: bool | None) -> bool:
     """Return whether a branch costs less than a pass over a map.
 

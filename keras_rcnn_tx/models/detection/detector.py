@@ -325,8 +325,7 @@ class Detector(Detecting, TaskModel):
             return min(max(gpu.memory // (2 * BYTES_A_PIXEL * pixels), 1), BATCH)
         # A batch reads the weights once for all its images, which pays on a CPU if they are small.
         is_plain = not (self.tiling or hasattr(self, "proposer"))
-        # In float32, TensorFlow gains less by that than the blanks below cost.
-        gains = backend.NAME != "tensorflow" or self.compute_dtype != "float32"
+        gains = backend.batching_pays(self.compute_dtype)
         is_small = is_plain and gains and self.image_size[0] <= SMALL_SIDE
         # Blanks fill the last batch of each shape, so a few images go singly.
         sizes = (size for size in (BATCH, BATCH // 2) if is_small and images >= 8 * size)
