@@ -112,6 +112,14 @@ def test_an_identity_translator_changes_nothing_and_any_other_no_structure(
     assert STRUCTURE[suffix](translated_document(text, suffix, meddling)) == STRUCTURE[suffix](text)
 
 
+def test_a_tag_never_crosses_into_another_lines_tags():
+    cues = ("Größe Größe", "<i>Größe</i>\nso <b>dog</b> on")
+    text = "WEBVTT\n\n" + "".join(
+        f"00:0{n}.000 --> 00:0{n + 1}.000\n{c}\n\n" for n, c in enumerate(cues)
+    )
+    assert STRUCTURE[".vtt"](translated_document(text, ".vtt", meddling)) == STRUCTURE[".vtt"](text)
+
+
 def asked(text, suffix):
     lines = []
     translated_document(text, suffix, lambda own: lines.extend(own) or own)

@@ -103,6 +103,9 @@ def _passage(rows: list[_Row], text: str, escape: Callable[[str], str]) -> Passa
         if answer == source or not keeps_marks(source, answer):
             return [] if answer == source else None
         shares = _dealt(" ".join(answer.split()), [row.line for row in rows])
+        own_tags = (re.findall(r"<\d+>", row.line.source) for row in rows)
+        if [re.findall(r"<\d+>", share) for share in shares] != list(own_tags):
+            return None  # In another line, a tag would cross that line's own.
         whole = Line([])
         for row in rows:
             whole.adopt(row.line)
