@@ -66,12 +66,14 @@ def describe() -> str:
 
 def fastest_precision() -> str:
     """Return "mixed_bfloat16" where this device and backend gain by it, otherwise "float32"."""
-    if gpu := backend.gpu():
-        gains = gpu.has_bfloat16
-    else:
-        # XLA's CPU kernels compute bfloat16 by way of float32.
-        gains = backend.NAME != "jax" and bool(re.search("(amx|avx512)_bf16", _processor_facts()))
+    # XLA's CPU kernels compute bfloat16 by way of float32.
+    on_a_cpu = backend.NAME != "jax" and processor_has_bfloat16()
+    gains = gpu.has_bfloat16 if (gpu := backend.gpu()) else on_a_cpu
     return "mixed_bfloat16" if gains else "float32"
+
+
+def processor_has_bfloat16() -> bool:
+    return bool(re.search("(amx|avx512)_bf16", _processor_facts()))
 
 
 def rough_flops() -> float:

@@ -3,19 +3,19 @@
 import functools
 import itertools
 from collections.abc import Callable
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
 import keras_rcnn_tx as krt
+from keras_rcnn_tx.backend.devices import processor_has_bfloat16
 from keras_rcnn_tx.runtime.boxes import overlaps
 from tools.benchmark import accuracy, data_sets, same_weights
 
 HAS_GPU = torch.cuda.is_available()
 #: A processor without instructions for it takes minutes to show that it is slower.
-BFLOAT16 = (True, False) if HAS_GPU or "bf16" in Path("/proc/cpuinfo").read_text() else (False,)
+BFLOAT16 = (True, False) if HAS_GPU or processor_has_bfloat16() else (False,)
 DETR, T5 = "facebook/detr-resnet-50", "google-t5/t5-small"
 #: Two models whose AP differs by no more are taken to agree.
 ROUNDING = 0.01
