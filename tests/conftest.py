@@ -6,6 +6,7 @@ import pytest
 
 import keras_rcnn_tx as krt
 from keras_rcnn_tx.data.synthetic import draw_scenes, write_sentences
+from keras_rcnn_tx.weights.hub import limit_timeouts
 from tests.small_models import SCENE, small_detector, small_transformer
 
 
@@ -15,6 +16,11 @@ def own_cache(tmp_path_factory):
         patch.setenv("KERAS_HOME", str(tmp_path_factory.mktemp("keras")))
         krt.devices.keep_compiled_programs()
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def usable_hub():
+    limit_timeouts()  # for timm and transformers, which reach the hub by themselves
 
 
 @pytest.fixture(scope="session")

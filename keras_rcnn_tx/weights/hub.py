@@ -13,6 +13,7 @@ from keras_rcnn_tx.runtime.errors import InputError
 
 _HUB_ID = re.compile(r"\w[\w-]*(@.+)?|\w[\w.-]*/[\w.-]+(@.+)?")
 _FILE_SUFFIXES = (".keras", ".pth", ".pt", ".bin", ".ckpt", ".safetensors", ".onnx", ".h5", ".json")
+_DAY = 24 * 60 * 60
 
 
 class ModelFiles:
@@ -31,6 +32,7 @@ class ModelFiles:
             raise InputError(_absence(self.source))
         from huggingface_hub import errors, get_cached_repo_tree, snapshot_download, utils
 
+        limit_timeouts()
         self._id, _, revision = self.source.partition("@")
         with self._explained("config.json"), utils.disable_progress_bars():
             snapshot = snapshot_download(
@@ -112,6 +114,17 @@ class ModelFiles:
             if not self._on_hub:  # It may never have been meant for the hub.
                 failure = f"{_absence(self.source)} {failure}"
             raise InputError(failure) from error
+
+
+def limit_timeouts() -> None:
+    """Keep the hub's timeouts to a day.
+
+    People set them to years to mean "never", and past 24 days its client cannot open a connection.
+    """
+    from huggingface_hub import constants
+
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, _DAY)
+    constants.HF_HUB_DOWNLOAD_TIMEOUT = min(constants.HF_HUB_DOWNLOAD_TIMEOUT, _DAY)
 
 
 def _could_be_hub_id(source: str) -> bool:

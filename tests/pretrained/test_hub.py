@@ -99,6 +99,13 @@ def text_of(source):
     return ModelFiles(source).path("a.txt").read_text()
 
 
+@pytest.mark.parametrize("timeout", ["HF_HUB_ETAG_TIMEOUT", "HF_HUB_DOWNLOAD_TIMEOUT"])
+def test_a_timeout_of_years_still_downloads(hub, monkeypatch, timeout):
+    monkeypatch.setattr(constants, timeout, 1_500_000_000)
+    hub.push({"a.txt": b"here"})
+    assert text_of("a/open") == "here"
+
+
 def test_a_cached_model_follows_its_repository_unless_a_revision_is_named(hub):
     first = hub.push({"a.txt": b"old"}, "v1")
     assert text_of("a/open") == "old"

@@ -15,6 +15,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from unittest import mock
 
+from keras_rcnn_tx.weights.hub import limit_timeouts
+
 _jobs = {}  # in a rival's process
 
 
@@ -38,6 +40,7 @@ def _keep_only(backend):
 
 
 def _call(name, *args):
+    limit_timeouts()
     module, function = name.split(".")
     return getattr(importlib.import_module(f"{__package__}.{module}"), function)(*args)
 
