@@ -7,9 +7,11 @@ It needs the extras test and reference. Each step is a process of its own.
 """
 
 import argparse
+import contextlib
 import os
 import pickle
 import resource
+import signal
 import subprocess
 import sys
 import tempfile
@@ -19,6 +21,7 @@ from pathlib import Path
 import numpy as np
 
 import keras_rcnn_tx as krt
+from keras_rcnn_tx.console import console
 
 SECONDS, TOLERANCE = 470, 1e-3
 FAMILIES = ("faster-rcnn-dinov2", "mask-rcnn", "detr", "transformer")
@@ -99,9 +102,17 @@ def main():
     def run(*arguments, **settings):
         left = SECONDS - (time.monotonic() - began)
         environment = os.environ | {"HF_HUB_OFFLINE": "1", "KERAS_HOME": scratch} | settings
-        subprocess.run(
-            [sys.executable, "-m", *arguments], env=environment, timeout=left, check=True
-        )
+        command = [sys.executable, "-m", *arguments]
+        with subprocess.Popen(command, env=environment, start_new_session=True) as child:
+            try:
+                status = child.wait(left)
+            except subprocess.TimeoutExpired:
+                sys.exit(f"FAILED: the time ran out in {' '.join(arguments[:3])}.")
+            finally:
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(child.pid, signal.SIGKILL)  # with any workers that it started
+        if status:
+            sys.exit(f"FAILED: {' '.join(arguments[:3])} ended with status {status}.")
 
     def step(name, **settings):
         run(__spec__.name, "--step", name, scratch, **settings)
@@ -140,6 +151,7 @@ def main():
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--step"]:
         name, folder = sys.argv[2], Path(sys.argv[3])
+        console.quiet = True  # Training would print its settings among the verdicts.
         (folder / name).write_bytes(pickle.dumps(globals()[name](folder)))
     else:
         main()

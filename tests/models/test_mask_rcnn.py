@@ -33,7 +33,7 @@ def test_a_region_sees_its_part_of_a_mask_and_nothing_beyond_its_box():
     close(seen, [[[[0, 0], [1, 0]]]])
 
 
-@pytest.mark.long
+@pytest.mark.costly
 def test_it_learns_masks_and_keypoints_and_is_chosen_by_them(model, scenes):
     scores = krt.evaluation.evaluate_detector(model, scenes)
     assert scores["mask_ap50"] > 0.9 * scores["ap50"] > 0.4
@@ -46,7 +46,7 @@ def test_it_learns_masks_and_keypoints_and_is_chosen_by_them(model, scenes):
     )
 
 
-@pytest.mark.long
+@pytest.mark.costly
 def test_results_are_in_the_images_own_pixels_whatever_the_floor(model, scenes):
     [small] = model.detect([scenes[0].image], 0.3)
     [every] = model.detect([scenes[0].image], 0)
@@ -67,7 +67,7 @@ def test_tiles_put_masks_where_their_objects_are(model, scenes, monkeypatch):
     assert (found.keypoints[..., :2] > (145, 95)).all()
 
 
-@pytest.mark.long
+@pytest.mark.costly
 def test_a_saved_model_keeps_both_heads_and_the_command_prints_them(
     model, scenes, tmp_path, capsys
 ):

@@ -30,8 +30,8 @@ def video_writer(
         def add(picture: Image.Image, seconds: float) -> None:
             nonlocal last
             if last < 0:  # Browsers need colour at half the size, and that needs even sides.
-                stream.width, stream.height = (side + side % 2 for side in picture.size)
-                stream.pix_fmt = "yuv420p"
+                stream.cctx.width, stream.cctx.height = (side + side % 2 for side in picture.size)
+                stream.cctx.pix_fmt = "yuv420p"
             frame = av.VideoFrame.from_ndarray(np.asarray(picture), "rgb24")
             frame.pts = last = max(round(seconds * TICKS_A_SECOND), last + 1)
             frame.time_base = tick
