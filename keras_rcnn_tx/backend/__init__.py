@@ -9,7 +9,7 @@ from keras_rcnn_tx.backend.compiling import (
     usable_jit_compile,
     while_loop,
 )
-from keras_rcnn_tx.backend.convolution import activated, convolve
+from keras_rcnn_tx.backend.convolution import activated, convolve, convolve_depthwise
 from keras_rcnn_tx.backend.feeding import prepared_stream
 from keras_rcnn_tx.backend.framework import COMPILES, NAME, Shape, Tensor, gpu, is_out_of_memory
 from keras_rcnn_tx.backend.kernels import (

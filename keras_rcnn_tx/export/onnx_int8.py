@@ -24,6 +24,8 @@ CALIBRATION_INPUTS, SCORED_IMAGES = 24, 64
 MOST_LOST, MOST_LOST_UNLABELLED = 0.007, 0.1
 #: The shares of the layers that stay in float, the most sensitive first, until little enough is lost.
 SHARES_IN_FLOAT = (0, 0.1, 0.25, 0.5, 0.75)
+#: A matrix product gains by int8 from so many multiplications for each value that goes in or out.
+LEAST_PRODUCTS_A_VALUE = 64
 
 
 def quantize(path: Path, images: Any) -> None:
@@ -110,11 +112,17 @@ def _by_sensitivity(single: Any, inputs: Sequence[Any]) -> list[str]:
     import onnxruntime
 
     sides = {constant.name: constant.dims for constant in single.graph.initializer}
+    has_groups = any(a.name == "group" and a.i > 1 for n in single.graph.node for a in n.attribute)
 
     def is_wide(node: Any) -> bool:
-        """The first layers see pixels and the last give coordinates. They are narrow, and cost little."""
+        """Rounding costs a pass over a layer's inputs and outputs, which only a wide one repays."""
         weights = sides.get(node.input[1], ()) if node.op_type in ("Conv", "MatMul", "Gemm") else ()
-        return len(weights) >= 2 and min(weights[:2]) >= 16 and math.prod(weights) >= 2048
+        if len(weights) < 2 or min(weights[:2]) < 16 or math.prod(weights) < 2048:
+            return False
+        if node.op_type != "Conv":
+            return math.prod(weights) / sum(weights) >= LEAST_PRODUCTS_A_VALUE
+        # Depthwise convolutions stay in float, and would break the chain at every 1×1 one.
+        return not has_groups or math.prod(weights[2:]) > 1
 
     layers = list(filter(is_wide, single.graph.node))
     if not layers:

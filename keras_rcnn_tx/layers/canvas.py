@@ -8,7 +8,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_rcnn_tx.backend import Shape, Tensor
+from keras_rcnn_tx.backend import UNPADDED, Shape, Tensor
 from keras_rcnn_tx.ops.anchors import cells_inside
 from keras_rcnn_tx.ops.graph import fused_op
 from keras_rcnn_tx.serialization import Float32Layer, register
@@ -72,6 +72,8 @@ class Normalize(Float32Layer):
 @fused_op
 def _grow(images: Tensor, multiple: int) -> tuple[Tensor, Tensor, Tensor]:
     images = ops.cast(images, "float32")
+    if UNPADDED.get():
+        return _with_margin(images, multiple)
     edges = (images[:, :, 0, 0], images[:, 0, :, 0])
     size = ops.stack([ops.sum(ops.cast(e > -1, "int32"), axis=1) for e in edges], axis=-1)
     if multiple == 1:
@@ -85,11 +87,27 @@ def _grow(images: Tensor, multiple: int) -> tuple[Tensor, Tensor, Tensor]:
     return ops.reshape(images, (*ops.shape(images)[:3], 3)), size, grown
 
 
+def _with_margin(images: Tensor, multiple: int) -> tuple[Tensor, Tensor, Tensor]:
+    """`_grow` for one image without padding. An engine would take milliseconds to choose each pixel."""
+    size = ops.stack(ops.shape(images)[1:3])[None]
+    for axis in (2, 1):
+        sides = list(ops.shape(images)[:3])
+        sides[axis] = -sides[axis] % multiple
+        margin = ops.broadcast_to(ops.convert_to_tensor(IMAGENET_MEAN, "float32"), (*sides, 3))
+        images = ops.concatenate([images, margin], axis)
+    return images, size, ops.stack(ops.shape(images)[1:3])[None]
+
+
 @fused_op
 def _standardize(
     images: Tensor, mean: tuple[float, ...], std: tuple[float, ...]
 ) -> tuple[Tensor, Tensor]:
     images = ops.cast(images, "float32")
     centre, unit = (ops.convert_to_tensor(list(values), "float32") for values in (mean, std))
+    if UNPADDED.get():  # An engine is several times faster along whole rows than three at a time.
+        batch, height, width, _ = shape = ops.shape(images)
+        rows = ops.reshape(images, (batch, height, 3 * width))
+        rows = (rows - ops.tile(centre, [width])) / ops.tile(unit, [width])
+        return ops.reshape(rows, shape), ops.ones(shape[:3], "bool")
     inside = images[..., 0] > -1
     return ops.where(inside[..., None], (images - centre) / unit, 0.0), inside

@@ -9,7 +9,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_rcnn_tx.backend import Shape, Tensor, activated, convolve
+from keras_rcnn_tx.backend import Shape, Tensor, activated, convolve, convolve_depthwise
 from keras_rcnn_tx.backend.compiling import EXPORTING
 from keras_rcnn_tx.layers.initializers import normal
 from keras_rcnn_tx.ops.anchors import subsample, zero_outside
@@ -108,11 +108,9 @@ class ConvBlock(Layer):
             # "same" pads one side only at stride 2, and which side depends on the size.
             reach, padding = self.kernel_size // 2, "valid"
             inputs = ops.pad(inputs, [(0, 0), (reach, reach), (reach, reach), (0, 0)])
-        if self.depthwise:
-            kernel = ops.transpose(kernel, (0, 1, 3, 2))
-            outputs = ops.depthwise_conv(inputs, kernel, strides, padding, "channels_last")
-            return outputs if bias is None else ops.add(outputs, bias)
-        return convolve(inputs, kernel, strides, padding, bias)
+        return (convolve_depthwise if self.depthwise else convolve)(
+            inputs, kernel, strides, padding, bias
+        )
 
     def compute_output_shape(self, inputs_shape: Shape) -> Shape:
         batch, *sides, _ = inputs_shape

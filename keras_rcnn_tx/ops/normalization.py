@@ -2,7 +2,7 @@
 
 from keras import ops
 
-from keras_rcnn_tx.backend import Tensor
+from keras_rcnn_tx.backend import UNPADDED, Tensor
 from keras_rcnn_tx.ops.graph import fused_op
 
 
@@ -12,4 +12,8 @@ def normalize(inputs: Tensor, scale: Tensor, epsilon: float, shift: Tensor | Non
     x = ops.cast(inputs, "float32")
     if shift is None:
         return ops.cast(ops.rms_normalization(x, scale, -1, epsilon), inputs.dtype)
+    if UNPADDED.get():  # ONNX Runtime knows this very form, and runs it as one op.
+        x = x - ops.mean(x, -1, keepdims=True)
+        deviation = ops.sqrt(ops.mean(ops.power(x, 2.0), -1, keepdims=True) + epsilon)
+        return ops.cast(x / deviation * scale + shift, inputs.dtype)
     return ops.cast(ops.layer_normalization(x, scale, shift, -1, epsilon), inputs.dtype)

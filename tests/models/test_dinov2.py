@@ -101,8 +101,9 @@ def test_a_score_should_be_the_overlap_and_the_box_loss_is_what_that_lacks():
     ("shrunk", "choices", "expected"),
     [
         (1, {}, "dinov2"),
-        (0.3, {}, "resnet18"),
-        (1, {"preset": "small"}, "resnet18"),
+        (0.3, {}, "mobilenetv3"),
+        (1, {"preset": "small"}, "mobilenetv3"),
+        (1, {"preset": "paper"}, "resnet18"),
         (1, {"weights": "my-resnet18.safetensors"}, "resnet18"),
         (1, {"alternating": True}, "resnet18"),
     ],

@@ -93,6 +93,7 @@ def translator(is_t5, folder, backends, rounds, beams=4):
 JOBS = {
     "int8-bccd": functools.partial(detector, "bccd", "small"),
     "int8-kangaroo": functools.partial(detector, "kangaroo", "small"),
+    "int8-bccd-default": functools.partial(detector, "bccd", None),
     "int8-kangaroo-default": functools.partial(detector, "kangaroo", None),
     "int8-t5": functools.partial(translator, True),
     "int8-en-de": functools.partial(translator, False),

@@ -5,7 +5,7 @@ from typing import Any
 
 from keras import ops
 
-from keras_rcnn_tx.backend import Shape, Tensor
+from keras_rcnn_tx.backend import UNPADDED, Shape, Tensor
 from keras_rcnn_tx.models.backbones.backbone import Blocks, ImageNetBackbone
 from keras_rcnn_tx.serialization import Layer, register
 
@@ -28,6 +28,8 @@ class MeanInside(Layer):
         self.built = True
 
     def call(self, inputs: Tensor, inside: Tensor) -> Tensor:
+        if UNPADDED.get():
+            return ops.mean(inputs, axis=(1, 2), keepdims=True)
         weights = ops.cast(inside, "float32")[..., None]
         total = ops.sum(ops.cast(inputs, "float32") * weights, axis=(1, 2), keepdims=True)
         return ops.cast(total / ops.sum(weights, axis=(1, 2), keepdims=True), inputs.dtype)
@@ -45,7 +47,8 @@ class MobileNetV3(ImageNetBackbone):
     (None, 4, 6, 112)
     """
 
-    early_blocks = r"conv_stem|blocks\.[01]\."
+    # The depthwise kernels stay too. They hold few weights, whose gradients are slow to work out.
+    early_blocks = r"conv_stem|blocks\.[01]\.|.*conv_dw"
 
     def __init__(self, strides: Sequence[int] | None = None, **kwargs: Any) -> None:
         def graph(x: Tensor, inside: Tensor, blocks: Blocks) -> dict[int, Tensor]:

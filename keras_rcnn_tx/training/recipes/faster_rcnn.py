@@ -21,6 +21,7 @@ from keras_rcnn_tx.training.run import Run
 
 PRESETS = ("small", "large", "paper")
 EDGE_HEAD_RATE = 9e-4
+FEWEST_PROPOSALS = 40
 
 
 class FasterRCNNRecipe(DetectorRecipe):
@@ -65,6 +66,9 @@ class FasterRCNNRecipe(DetectorRecipe):
             kwargs["box_head"] = layers.EdgeHead(len(data.class_names), name="box_head")
             kwargs["losses"] = {"class_loss": overlap_class_loss, "box_loss": giou_loss}
             kwargs["refinements"] = 1
+        candidates = max(600, 4 * proposals)
+        if self.preset == "small":  # The head takes most of `detect`'s time, on every proposal.
+            in_training, proposals = in_training or proposals, max(FEWEST_PROPOSALS, 2 * most)
         sampler = layers.BalancedSampler(regions, 0.5)
         return FasterRCNN(
             data.class_names,
@@ -73,7 +77,7 @@ class FasterRCNNRecipe(DetectorRecipe):
             rpn=layers.RPN(
                 layers.Anchors(sizes, ratios, trunk.strides),
                 channels,
-                candidates=max(600, 4 * proposals),
+                candidates=candidates,
                 proposals=proposals,
                 training_proposals=in_training,
                 name="rpn",
@@ -85,10 +89,13 @@ class FasterRCNNRecipe(DetectorRecipe):
     def backbone_for(self, data: DetectionData, large: bool, tiling: Tiling | None) -> str:
         """Return the backbone that the user's other choices call for, or else the data."""
         resnet = "resnet50" if large else "resnet18"
-        if self.preset or self.alternating or self.weights != "imagenet" or tiling:
+        if self.alternating or self.weights != "imagenet" or tiling:
             return resnet
+        cnn = resnet if large or self.preset == "paper" else "mobilenetv3"
+        if self.preset:
+            return cnn
         share = dinov2.object_share(data)
-        name = "dinov2" if share >= dinov2.LEAST_OBJECT_SHARE else resnet
+        name = "dinov2" if share >= dinov2.LEAST_OBJECT_SHARE else cnn
         self.reasons["backbone"] = (
             f"{name}, since the smallest class's objects span {share:.0%} of an image's side; "
             f"dinov2 needs {dinov2.LEAST_OBJECT_SHARE:.0%}"
