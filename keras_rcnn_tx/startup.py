@@ -68,7 +68,7 @@ class _Watcher:
 class _Loader(SourceFileLoader):
     def exec_module(self, module: Any) -> None:
         if self.name == "keras":
-            _choose_backend()
+            choose_backend()
         with _IMPORTING.set(True):
             super().exec_module(module)
         # The models wait for the outermost import, which may be of a module that they need.
@@ -77,7 +77,7 @@ class _Loader(SourceFileLoader):
             register_with_keras()
 
 
-def _choose_backend() -> None:
+def choose_backend() -> None:
     """Name an installed backend in `KERAS_BACKEND`, if it is unset and Keras's own is missing."""
     from keras_rcnn_tx.runtime.machine import keras_home
 

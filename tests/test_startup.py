@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from keras_rcnn_tx import backend
 from keras_rcnn_tx.data.synthetic import draw_scenes
 from tests.label_files import write_scenes
 from tools.save_released import FOLDER
@@ -48,7 +49,7 @@ def test_help_and_inspect_import_no_framework(tmp_path):
 def test_a_command_shows_its_error_and_none_of_the_frameworks_notices(tmp_path):
     (tmp_path / "m.keras").write_text("cut off")
     done = command("translate", tmp_path / "m.keras", status=2)
-    assert "keras" in frameworks(done)
+    assert frameworks(done) == {"keras", backend.NAME}
     [line] = done.stderr.splitlines()
     assert "is not a whole .keras file" in line
 

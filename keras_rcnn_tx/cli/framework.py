@@ -1,6 +1,7 @@
 """Starting the backend for a command that needs it, without its start-up notices."""
 
 import contextlib
+import gc
 import importlib
 import logging
 import os
@@ -8,9 +9,12 @@ import subprocess
 import sys
 from argparse import Namespace
 from collections.abc import Iterator
+from importlib.machinery import PathFinder
+from typing import Any
 
 from keras_rcnn_tx.runtime.errors import import_extra
 from keras_rcnn_tx.runtime.machine import reuse_freed_memory
+from keras_rcnn_tx.startup import BACKENDS, choose_backend
 
 #: What a framework logs on any healthy machine: lines below the level of errors, and those about a
 #: GPU that is not there. `unused_gpu_notice` speaks up where there is one.
@@ -21,6 +25,8 @@ NOTICES = (
 FILTER = (
     f"import re, sys; sys.stderr.buffer.write(re.sub({NOTICES!r}, b'', sys.stdin.buffer.read()))"
 )
+#: Keras imports these where it finds them, for features that no command uses.
+KERAS_EXTRAS = ("matplotlib", "pandas", "sklearn")
 
 
 def start(args: Namespace) -> None:
@@ -28,12 +34,38 @@ def start(args: Namespace) -> None:
     if not args.owns_process or "keras" in sys.modules:
         return
     reuse_freed_memory()
-    with _without_notices():
+    with _without_notices(), _lean_imports(needs_tensorflow="calibrate" in args):  # an export
         devices = importlib.import_module("keras_rcnn_tx.devices")
         if "minutes" in args:  # a training command
             importlib.import_module("keras_rcnn_tx.backend").join_processes()
         devices.keep_compiled_programs()
         devices.has_card()
+
+
+@contextlib.contextmanager
+def _lean_imports(needs_tensorflow: bool) -> Iterator[None]:
+    """Spare the import of Keras seconds of work.
+
+    It would import every framework that is installed, and more. The collector would search millions
+    of lasting objects again and again, and once more at the exit.
+    """
+    choose_backend()
+    needed = {os.environ["KERAS_BACKEND"], *["tensorflow"] * needs_tensorflow}
+    hidden = {*BACKENDS, *KERAS_EXTRAS} - needed
+
+    class Finder(PathFinder):
+        @classmethod
+        def find_spec(cls, name: str, path: Any = None, target: Any = None) -> Any:
+            return None if name in hidden else super().find_spec(name, path, target)
+
+    sys.meta_path[sys.meta_path.index(PathFinder)] = Finder
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+        sys.meta_path[sys.meta_path.index(Finder)] = PathFinder
 
 
 def start_tensorflow(args: Namespace) -> None:

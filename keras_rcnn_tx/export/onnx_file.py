@@ -4,6 +4,7 @@ The graph loops over a batch, and cuts the padding off each image. So the loop's
 between its convolutions, keeps one layout, and has the engine's own NMS.
 """
 
+import re
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -40,7 +41,9 @@ def write(model: Any, plan: Plan, settings: str, path: Path) -> None:
         raise InputError(
             f"ONNX cannot express this model: {str(error).splitlines()[0]}. Export a SavedModel."
         ) from error
-    whole = onnx_loop.around(_lean(single), plan.floor or 0, crops, bool(model.details))
+    whole = onnx_loop.around(
+        _with_padded_pools(_lean(single)), plan.floor or 0, crops, bool(model.details)
+    )
     whole.metadata_props.add(key=SETTINGS_KEY, value=settings)
     path.write_bytes(whole.SerializeToString())
 
@@ -57,6 +60,25 @@ def _lean(model: Any) -> Any:
         options.log_severity_level = 3
         onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
         return onnx.load(options.optimized_model_filepath)
+
+
+def _with_padded_pools(model: Any) -> Any:
+    """Have each of our `MaxPool`s pad for itself, which keeps the engine in its fast layout."""
+    from onnx import helper, numpy_helper
+
+    makers = {node.output[0]: node for node in model.graph.node}
+    constants = {constant.name: constant for constant in model.graph.initializer}
+    for pool in [node for node in model.graph.node if node.op_type == "MaxPool"]:
+        pad = makers.get(pool.input[0])
+        if not (pad and pad.op_type == "Pad" and re.search(r"/pool\d*/Pad", pad.name)):
+            continue
+        margins = numpy_helper.to_array(constants[pad.input[1]]).reshape(2, 4)
+        pool.input[0] = pad.input[0]
+        pool.attribute.append(helper.make_attribute("pads", margins[:, 2:].ravel().tolist()))
+        model.graph.node.remove(pad)
+        if not any(pad.input[1] in node.input for node in model.graph.node):
+            model.graph.initializer.remove(constants[pad.input[1]])
+    return model
 
 
 def _exactly(graph: Any, nodes: list[Any]) -> list[Any]:

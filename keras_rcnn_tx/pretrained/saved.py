@@ -6,6 +6,7 @@ from pathlib import Path
 import keras
 
 from keras_rcnn_tx.files import check_checksums
+from keras_rcnn_tx.layers.initializers import WILL_BE_LOADED
 from keras_rcnn_tx.models.base import TaskModel
 from keras_rcnn_tx.runtime.errors import InputError
 
@@ -19,7 +20,8 @@ def load(path: Path) -> TaskModel:
     try:
         with zipfile.ZipFile(path) as archive:
             check_checksums(archive)
-        model = keras.saving.load_model(path, compile=False, safe_mode=True)
+        with WILL_BE_LOADED.set(True):
+            model = keras.saving.load_model(path, compile=False, safe_mode=True)
     except InputError:
         raise
     except (ValueError, TypeError, KeyError, OSError, zipfile.BadZipFile) as error:

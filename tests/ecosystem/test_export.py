@@ -17,6 +17,7 @@ from keras_rcnn_tx.data.synthetic import draw_scenes
 from tests.frameworks import array, close, randomize
 from tests.small_models import (
     near_boxes,
+    small_detector,
     small_detr,
     small_dinov2,
     small_forerunner,
@@ -135,6 +136,14 @@ def test_dinov2_and_the_edge_head_find_the_same(photos, tmp_path):
     randomize(model.box_head, scale=0.03)
     model.export(tmp_path / "m.onnx")
     assert_same(model, tmp_path / "m_detect.py", images=photos[:3])
+
+
+def test_mobilenet_finds_the_same(photos, tmp_path):
+    with krt.models.parts.seeded(0):
+        model = small_detector(backbone=krt.models.MobileNetV3((8, 16)), max_detections=5)
+    randomize(model.box_head, scale=0.03)
+    model.export(tmp_path / "m.onnx")
+    assert_same(model, tmp_path / "m_detect.py", images=photos[:2])
 
 
 def test_tiles_travel_with_the_export(detector_file, photos, tmp_path):

@@ -24,6 +24,16 @@ def test_padding_never_leaks_into_the_features(name, tmp_path):
         close(among[:, : alone.shape[1], : alone.shape[2]], alone, 1e-4 * abs(alone).max())
 
 
+@pytest.mark.parametrize(("side", "strides"), [(3, 1), (5, 1), (5, 2)])
+def test_a_depthwise_block_equals_keras(side, strides):
+    block = krt.layers.ConvBlock(4, side, strides, depthwise=True)
+    maps = np.random.default_rng(0).normal(size=(2, 7, 10, 4)).astype("float32")
+    found, reach = block(maps), side // 2
+    padded = np.pad(maps, [(0, 0), (reach, reach), (reach, reach), (0, 0)])
+    kernel = array(block.kernel).swapaxes(2, 3)
+    close(found, keras.ops.depthwise_conv(padded, kernel, strides), 1e-5)
+
+
 def test_a_failed_download_says_what_to_do(monkeypatch):
     def offline(*args, **kwargs):
         raise ConnectionError
