@@ -107,12 +107,12 @@ def main():
             try:
                 status = child.wait(left)
             except subprocess.TimeoutExpired:
-                sys.exit(f"FAILED: the time ran out in {' '.join(arguments[:3])}.")
+                sys.exit(f"FAILED: the time ran out in {' '.join(arguments)}.")
             finally:
                 with contextlib.suppress(ProcessLookupError):
                     os.killpg(child.pid, signal.SIGKILL)  # with any workers that it started
         if status:
-            sys.exit(f"FAILED: {' '.join(arguments[:3])} ended with status {status}.")
+            sys.exit(f"FAILED: {' '.join(arguments)} ended with status {status}.")
 
     def step(name, **settings):
         run(__spec__.name, "--step", name, scratch, **settings)

@@ -81,8 +81,8 @@ def same_ap(data, slack=0.0, detail=""):
 def as_truth(found):
     """A model with random weights has no labels, so its best boxes in float32 stand in."""
     samples = [
-        krt.data.Sample(None, (608, 800), boxes[:20], labels[:20].astype("int32"))
-        for boxes, labels, _ in found
+        krt.data.Sample(None, (608, 800), boxes[:20], labels[:20].astype("int32"), scores[:20] < 0)
+        for boxes, labels, scores in found
     ]
     return krt.data.DetectionData(samples, list(map(str, range(90))))
 
