@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
 from keras_rcnn_tx import backend
 from keras_rcnn_tx.data.synthetic import draw_scenes
@@ -52,6 +53,13 @@ def test_a_command_shows_its_error_and_none_of_the_frameworks_notices(tmp_path):
     assert frameworks(done) == {"keras", backend.NAME}
     [line] = done.stderr.splitlines()
     assert "is not a whole .keras file" in line
+
+
+@pytest.mark.long
+def test_detect_imports_no_framework_but_its_backend(tmp_path):
+    Image.fromarray(draw_scenes(1)[0].image).save(tmp_path / "a.png")
+    done = command("detect", FOLDER / "0.2.0-detr.keras", tmp_path / "a.png")
+    assert frameworks(done) == {"keras", backend.NAME}
 
 
 def test_errors_get_through_the_filter_even_if_the_process_dies():

@@ -65,7 +65,8 @@ def _lean_imports(needs_tensorflow: bool) -> Iterator[None]:
     finally:
         gc.freeze()
         gc.enable()
-        sys.meta_path[sys.meta_path.index(Finder)] = PathFinder
+        # Keras looks for TensorFlow again later. The rest come back, as torch does for its files.
+        hidden &= {"tensorflow"}
 
 
 def start_tensorflow(args: Namespace) -> None:
