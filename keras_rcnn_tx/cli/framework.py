@@ -1,5 +1,6 @@
 """Starting the backend for a command that needs it, without its start-up notices."""
 
+import atexit
 import contextlib
 import gc
 import importlib
@@ -47,7 +48,7 @@ def _lean_imports(needs_tensorflow: bool) -> Iterator[None]:
     """Spare the import of Keras seconds of work.
 
     It would import every framework that is installed, and more. The collector would search millions
-    of lasting objects again and again, and once more at the exit.
+    of lasting objects again and again.
     """
     choose_backend()
     needed = {os.environ["KERAS_BACKEND"], *["tensorflow"] * needs_tensorflow}
@@ -65,6 +66,7 @@ def _lean_imports(needs_tensorflow: bool) -> Iterator[None]:
     finally:
         gc.freeze()
         gc.enable()
+        atexit.register(gc.unfreeze)  # Some libraries report what is never freed as a leak.
         # Keras looks for TensorFlow again later. The rest come back, as torch does for its files.
         hidden &= {"tensorflow"}
 

@@ -12,6 +12,7 @@ from pyarrow import parquet
 import keras_rcnn_tx as krt
 from keras_rcnn_tx.data import cache, load_detection, load_parallel
 from keras_rcnn_tx.data.detection import in_portions, kept_index, loading
+from keras_rcnn_tx.data.detection.file_state import state_of
 from keras_rcnn_tx.data.text import corpus, store
 from tests.label_files import BOX, labelled, photo, voc, write
 from tests.small_models import small_transformer
@@ -147,3 +148,12 @@ def test_the_boxes_of_a_table_are_told_from_the_data_or_asked_about(tmp_path):
     with pytest.raises(krt.InputError, match="fit xyxy, xywh"):
         load_detection(objects_table(path, BOX))
     assert load_detection(path, box_format="xywh")[0].boxes.tolist() == [[10, 5, 40, 30]]
+
+
+def test_the_state_of_files_follows_a_change_and_not_the_number_of_workers(tmp_path):
+    for name in ("a/1.txt", "b/2.txt", "c/d/3.txt"):
+        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).write_text("0")
+    [before] = {state_of([str(tmp_path)], workers) for workers in (1, 2, 5)}
+    (tmp_path / "c/d/3.txt").write_text("00")
+    assert state_of([str(tmp_path)], 2) != before

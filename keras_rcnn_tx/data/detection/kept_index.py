@@ -11,9 +11,11 @@ import numpy as np
 
 from keras_rcnn_tx.data.cache import Arrays, folder_for, kept_arrays, key_of
 from keras_rcnn_tx.data.detection.dataset import DetectionData
-from keras_rcnn_tx.data.detection.sample_table import SampleTable, state_of
+from keras_rcnn_tx.data.detection.file_state import state_of
+from keras_rcnn_tx.data.detection.sample_table import SampleTable
 from keras_rcnn_tx.files import replacing
 from keras_rcnn_tx.runtime.errors import InputError
+from keras_rcnn_tx.runtime.machine import cores
 
 #: A data set of so many images is worth keeping.
 MANY_IMAGES = 20_000
@@ -31,7 +33,7 @@ class KeptIndex:
         with contextlib.suppress(OSError, ValueError):
             watched = json.loads(self.file.read_bytes())
             if (
-                watched["state"] == state_of(watched["places"])
+                watched["state"] == state_of(watched["places"], cores())
                 and folder_for(watched["key"]).is_dir()
             ):
                 return _data(kept_arrays(watched["key"], list))
@@ -41,7 +43,7 @@ class KeptIndex:
     def watch(self, places: Iterable[object]) -> None:
         """Note the state of the files before they are read, so that a change meanwhile is noticed."""
         names = sorted(map(str, places))
-        state = state_of(names)
+        state = state_of(names, cores())
         self.watched = {"places": names, "state": state, "key": key_of(self.key, state)}
 
     def kept(self, portions: Callable[[], Iterable[DetectionData]]) -> DetectionData | None:

@@ -1,11 +1,8 @@
-"""The labels of very many images as a few arrays on disk, and how to tell that they are still true."""
+"""The labels of very many images as a few arrays on disk."""
 
-import hashlib
 import itertools
 import json
-import os
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import InterpreterPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -14,10 +11,6 @@ import numpy as np
 
 from keras_rcnn_tx.data.cache import Arrays, packed_texts, text_at
 from keras_rcnn_tx.runtime.instances import Sample
-from keras_rcnn_tx.runtime.machine import cores
-
-#: What training leaves beside its model is no part of a data set.
-_OWN_ENDINGS = (".keras", ".run", ".checkpoints")
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -102,42 +95,3 @@ class SampleTable(Sequence[Sample]):
                 return [*replace(self, rows=np.array(rows, int)), sample, *samples]
             rows.append(row)
         return replace(self, rows=np.array(rows, int))
-
-
-def state_of(places: Iterable[str]) -> str:
-    """Return a hash of the name, size and time of every file at or under these paths."""
-    paths = sorted({Path(place) for place in places})
-    whole = hashlib.sha256(
-        ascii([(p, p.stat().st_size, p.stat().st_mtime_ns) for p in paths if p.is_file()]).encode()
-    )
-    waiting, seen = {os.path.realpath(path) for path in paths if path.is_dir()}, set[str]()
-    # Threads of one interpreter would pass its lock back and forth at every file.
-    with InterpreterPoolExecutor(min(cores(), 8)) as pool:
-        while folders := sorted(waiting - seen):
-            seen |= waiting
-            for digest, inner in pool.map(_listed, folders, itertools.repeat(_OWN_ENDINGS)):
-                whole.update(digest)
-                waiting.update(inner)
-    return whole.hexdigest()
-
-
-def _listed(folder: str, left_out: tuple[str, ...]) -> tuple[bytes, list[str]]:
-    """Return the state of a folder's files, and its own folders.
-
-    It uses no global name, so another interpreter can run it without importing this module. NumPy
-    would not load there.
-    """
-    import os
-    import zlib
-
-    total, inner = 0, []  # A sum needs no order, and so no list of the files.
-    with os.scandir(folder) as scan:
-        for entry in scan:
-            if (name := entry.name).startswith(".") or name.endswith(left_out):
-                continue
-            if entry.is_file():
-                facts = entry.stat()
-                total += zlib.crc32(b"%a %d %d" % (name, facts.st_size, facts.st_mtime_ns)) ** 2
-            elif entry.is_dir():
-                inner.append(os.path.realpath(entry))
-    return b"%a %d" % (folder, total), inner
