@@ -24,13 +24,13 @@ def normal(stddev: float) -> Initializer:
 def glorot_uniform() -> Initializer:
     """For a matrix: uniform within ±√(6 / (rows + columns))."""
 
-    def draw(rng: np.random.Generator, shape: Shape) -> np.ndarray:
+    def draw(rng: np.random.Generator, shape: Shape) -> Any:
         return (rng.random(shape, "float32") - 0.5) * np.float32(2 * (6 / sum(shape)) ** 0.5)
 
     return _drawing(draw)
 
 
-def _drawing(draw: Callable[[np.random.Generator, Shape], np.ndarray]) -> Initializer:
+def _drawing(draw: Callable[[np.random.Generator, Shape], Any]) -> Initializer:
     rng = np.random.default_rng(random.getrandbits(64))
 
     def initializer(shape: Shape, dtype: str | None = None) -> np.ndarray:
