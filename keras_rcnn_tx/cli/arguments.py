@@ -160,7 +160,7 @@ def parser(owns_process: bool = True) -> argparse.ArgumentParser:
 
 def _export(args: argparse.Namespace) -> None:
     """Write a model for ONNX Runtime, LiteRT, CTranslate2 or TensorFlow, with a script that runs it."""
-    framework.start(args)
+    framework.start(args, needs_tensorflow=True)
     from keras_rcnn_tx.export import check_destination
 
     check_destination(args.out, args.format)

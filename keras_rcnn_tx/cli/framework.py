@@ -30,12 +30,12 @@ FILTER = (
 KERAS_EXTRAS = ("matplotlib", "pandas", "sklearn")
 
 
-def start(args: Namespace) -> None:
+def start(args: Namespace, needs_tensorflow: bool = False) -> None:
     """Import Keras and find the device. A process that is the command's own is tuned too."""
     if not args.owns_process or "keras" in sys.modules:
         return
     reuse_freed_memory()
-    with _without_notices(), _lean_imports(needs_tensorflow="calibrate" in args):  # an export
+    with _without_notices(), _lean_imports(needs_tensorflow):
         devices = importlib.import_module("keras_rcnn_tx.devices")
         if "minutes" in args:  # a training command
             importlib.import_module("keras_rcnn_tx.backend").join_processes()

@@ -4,7 +4,6 @@ The graph loops over a batch, and cuts the padding off each image. So the loop's
 between its convolutions, keeps one layout, and has the engine's own NMS.
 """
 
-import re
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -63,19 +62,33 @@ def _lean(model: Any) -> Any:
 
 
 def _with_padded_pools(model: Any) -> Any:
-    """Have each of our `MaxPool`s pad for itself, which keeps the engine in its fast layout."""
+    """Have a pool pad for itself, which keeps the engine in its fast layout.
+
+    It pads with -inf. That gives what zeros give, if no value is below them.
+    """
     from onnx import helper, numpy_helper
 
     makers = {node.output[0]: node for node in model.graph.node}
     constants = {constant.name: constant for constant in model.graph.initializer}
+
+    def is_made_by(name: str, kind: str) -> bool:
+        return name in makers and makers[name].op_type == kind
+
     for pool in [node for node in model.graph.node if node.op_type == "MaxPool"]:
-        pad = makers.get(pool.input[0])
-        if not (pad and pad.op_type == "Pad" and re.search(r"/pool\d*/Pad", pad.name)):
+        if not is_made_by(pool.input[0], "Pad"):
             continue
-        margins = numpy_helper.to_array(constants[pad.input[1]]).reshape(2, 4)
+        pad, settings = makers[pool.input[0]], {a.name: a for a in pool.attribute}
+        is_zeros = len(pad.input) == 2 and all(a.s == b"constant" for a in pad.attribute)
+        if not (is_zeros and is_made_by(pad.input[0], "Relu") and pad.input[1] in constants):
+            continue
+        margins = numpy_helper.to_array(constants[pad.input[1]]).reshape(2, -1)
+        fits = not margins[:, :2].any() and (margins[:, 2:] < settings["kernel_shape"].ints).all()
+        if not fits or {"pads", "auto_pad"} & set(settings):
+            continue
         pool.input[0] = pad.input[0]
         pool.attribute.append(helper.make_attribute("pads", margins[:, 2:].ravel().tolist()))
-        model.graph.node.remove(pad)
+        if not any(pad.output[0] in node.input for node in model.graph.node):
+            model.graph.node.remove(pad)
         if not any(pad.input[1] in node.input for node in model.graph.node):
             model.graph.initializer.remove(constants[pad.input[1]])
     return model

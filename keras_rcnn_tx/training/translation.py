@@ -81,6 +81,8 @@ def train_translator(
         pairs, True, batch_tokens, seed=seed, buckets=plan.buckets, packed=model.can_pack
     )
     _fit_lengths(model, batches, is_new)
+    if is_new:
+        recipe.initialize(model, batches)
 
     learning_rate = learning_rate or recipe.learning_rate(model)
     optimizer, schedule = recipe.optimizer(learning_rate)

@@ -14,6 +14,7 @@ from PIL import Image
 import keras_rcnn_tx as krt
 from keras_rcnn_tx.cli import main
 from keras_rcnn_tx.data.synthetic import draw_scenes
+from keras_rcnn_tx.export.onnx_file import _with_padded_pools
 from tests.frameworks import array, close, randomize
 from tests.small_models import (
     near_boxes,
@@ -144,6 +145,31 @@ def test_mobilenet_finds_the_same(photos, tmp_path):
     randomize(model.box_head, scale=0.03)
     model.export(tmp_path / "m.onnx")
     assert_same(model, tmp_path / "m_detect.py", images=photos[:2])
+
+
+@pytest.mark.parametrize(
+    ("before", "side", "is_folded"), [("Relu", 3, True), ("Relu", 2, True), ("Neg", 3, False)]
+)
+def test_a_pool_pads_for_itself_only_where_that_changes_nothing(before, side, is_folded):
+    import onnx
+    import onnxruntime
+
+    graph = onnx.parser.parse_model(f"""
+        <ir_version: 8, opset_import: ["" : 18]>
+        pooling (float[1, 2, 5, 7] x) => (float[?, ?, ?, ?] y)
+        <int64[8] margins = {{0, 0, {side - 2}, {side - 2}, 0, 0, 1, 1}}> {{
+            active = {before}(x)
+            padded = Pad(active, margins)
+            y = MaxPool<kernel_shape = [{side}, {side}], strides = [2, 2]>(padded)
+        }}""")
+    maps = {"x": np.random.default_rng(0).normal(1, 1, (1, 2, 5, 7)).astype("float32")}
+
+    def answer(model):
+        return onnxruntime.InferenceSession(model.SerializeToString()).run(None, maps)[0]
+
+    expected, graph = answer(graph), _with_padded_pools(graph)
+    assert all(node.op_type != "Pad" for node in graph.graph.node) == is_folded
+    close(answer(graph), expected, 0)
 
 
 def test_tiles_travel_with_the_export(detector_file, photos, tmp_path):

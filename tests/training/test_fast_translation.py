@@ -6,6 +6,7 @@ import pytest
 
 import keras_rcnn_tx as krt
 from keras_rcnn_tx.training.muon import orthogonalized
+from keras_rcnn_tx.training.recipes.word_vectors import related_rows
 from tests.frameworks import array, close, normal, randomize
 from tests.small_models import small_transformer
 
@@ -74,3 +75,22 @@ def test_muon_moves_a_vector_as_adam_does_and_a_tall_matrix_as_its_transpose():
     close(vectors[0], array(vectors[1]))
     close(tall, array(wide).T)
     assert abs(array(tall)).max() > 0.01
+
+
+def test_a_word_starts_nearest_to_its_translation():
+    rng = np.random.default_rng(0)
+    english, german = (
+        ["cat", "dog", "red", "sun", "sea", "fox"],
+        ["Katze", "Hund", "rot", "Sonne", "Meer", "Fuchs"],
+    )
+    pairs = [
+        (" ".join(english[n] for n in chosen), " ".join(german[n] for n in chosen))
+        for chosen in (rng.choice(6, 2, replace=False) for _ in range(300))
+    ]
+    model = small_transformer(krt.data.Tokenizer.train(pairs, 400), width=48)
+    rows = related_rows(array(model.embedding.table.kernel), model.batches(pairs, packed=True))
+    ours, theirs = (
+        rows[[model.tokenizer.encode(word)[0] for word in words]] for words in (english, german)
+    )
+    assert (ours @ theirs.T).argmax(axis=1).tolist() == list(range(6))
+    close(np.linalg.norm(rows, axis=1), np.ones(len(rows)), 1e-5)

@@ -6,12 +6,13 @@ from typing import Any
 import keras
 
 from keras_rcnn_tx import layers
-from keras_rcnn_tx.data import Tokenizer
+from keras_rcnn_tx.data import Tokenizer, TranslationBatches
 from keras_rcnn_tx.models import Transformer
 from keras_rcnn_tx.training.budget import Budget, Schedule, warm_up_and_decay
 from keras_rcnn_tx.training.muon import Muon
 from keras_rcnn_tx.training.optimizers import InverseSquareRoot
 from keras_rcnn_tx.training.recipes.translator import ADAM, TranslatorRecipe
+from keras_rcnn_tx.training.recipes.word_vectors import related_rows
 
 PAPER_WARM_UP_STEPS = 4000
 #: The paper's tokens an update and pieces, and for each model its updates and its averaged
@@ -47,6 +48,12 @@ class TransformerRecipe(TranslatorRecipe):
             seed=self.seed,
             **size,
         )
+
+    def initialize(self, model: Transformer, batches: TranslationBatches) -> None:
+        # A corpus on disk is large, and its run so long that the first steps hardly count.
+        if not (self.preset or batches.key):
+            table = model.embedding.table.kernel
+            table.assign(related_rows(table.numpy(), batches))
 
     def learning_rate(self, model: Transformer) -> float:
         if self.is_new:

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import keras
 
-from keras_rcnn_tx.data import Tokenizer
+from keras_rcnn_tx.data import Tokenizer, TranslationBatches
 from keras_rcnn_tx.models import Translator
 from keras_rcnn_tx.training.budget import Budget, Schedule, warm_up_and_decay
 from keras_rcnn_tx.training.recipes.translator_size import Plan
@@ -34,6 +34,9 @@ class TranslatorRecipe:
 
     def new_model(self, tokenizer: Tokenizer) -> Translator:
         raise NotImplementedError
+
+    def initialize(self, model: Any, batches: TranslationBatches) -> None:
+        """Give a new `model` any first weights that come from its corpus."""
 
     def learning_rate(self, model: Any) -> float:
         return 5e-4
