@@ -74,9 +74,7 @@ class EdgeHead(Layer):
         self.places = self.add_weight((bins, bins, self.channels), normal(0.3), name="places")
 
     def call(self, regions: Tensor) -> tuple[Tensor, Tensor]:
-        inner = slice(self.margin, -self.margin or None)
-        x = regions[:, :, inner, inner]
-        x = ops.reshape(x, (*ops.shape(x)[:2], math.prod(x.shape[2:])))
+        x = _inner_bins(regions, self.margin)
         for layer in self.hidden:
             x = ops.relu(layer(x))
         bins = ops.relu(ops.add(self.norm(self.narrow(regions)), self.places))
@@ -87,6 +85,13 @@ class EdgeHead(Layer):
         leading = regions.shape[:2]
         logits = keras.KerasTensor((*leading, self.classifier.units))
         return logits, keras.KerasTensor((*leading, 1, 4))
+
+
+@fused_op
+def _inner_bins(regions: Tensor, margin: int) -> Tensor:
+    """Return each region less its margin as one vector. TensorFlow's own slice is slow backward."""
+    inner = regions[:, :, margin : -margin or None, margin : -margin or None]
+    return ops.reshape(inner, (*ops.shape(inner)[:2], math.prod(inner.shape[2:])))
 
 
 @fused_op
