@@ -155,7 +155,10 @@ class TranslationScore(ScoreCallback):
             raise InputError("TranslationScore scores a translator that has a tokenizer.")
 
     def scores(self) -> dict[str, float]:
-        found = _shared_out(lambda part: self.model.translate(part, self.beam_size), self.sources)
+        # Each further shape would take longer to compile than a few hundred sentences to translate.
+        found = _shared_out(
+            lambda part: self.model.translate(part, self.beam_size, one_shape=True), self.sources
+        )
         scores = translation.score_translations(found, self.references, self.tokenizer)
         return {"val_bleu": scores["bleu"], "val_chrf": scores["chrf"]}
 

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import keras_rcnn_tx as krt
+from keras_rcnn_tx.models.translation.generation import _plan
 from keras_rcnn_tx.training.muon import orthogonalized
 from keras_rcnn_tx.training.recipes.word_vectors import related_rows
 from tests.frameworks import array, close, normal, randomize
@@ -94,3 +95,11 @@ def test_a_word_starts_nearest_to_its_translation():
     )
     assert (ours @ theirs.T).argmax(axis=1).tolist() == list(range(6))
     close(np.linalg.norm(rows, axis=1), np.ones(len(rows)), 1e-5)
+
+
+def test_validation_pads_all_its_batches_alike_and_each_sentence_stays():
+    lengths = [3, 40, 9, 20] * 100
+    batches = list(_plan(lengths, krt.models.SearchOptions(one_shape=True), fine=False))
+    assert sorted(index for indices, _ in batches for index in indices) == list(range(400))
+    # Torch compiles nothing, so padding would gain it nothing.
+    assert (len({shape for _, shape in batches}) == 1) == krt.backend.COMPILES

@@ -34,6 +34,7 @@ class SearchOptions:
     """How to search. A `temperature` above 0 samples, from the `top_k` tokens or from all.
 
     `max_length` and `length_penalty` default to the model's; its limit grows with the source.
+    `one_shape` pads every batch like the widest, which compiles once and then runs slower.
     """
 
     beam_size: int = 1
@@ -44,6 +45,7 @@ class SearchOptions:
     top_k: int | None = None
     seed: int | None = None
     batch_size: int | None = None
+    one_shape: bool = False
 
     def __post_init__(self) -> None:
         if not 1 <= self.n_best <= self.beam_size:
@@ -205,7 +207,7 @@ def _plan(
         # Small batches hold sentences of like length, and even ones few blanks.
         few = 8 * math.ceil(len(waiting) / math.ceil(len(waiting) / 64) / 8)
     while waiting:
-        width = lengths[waiting[0]]
+        width = max(lengths) if options.one_shape and backend.COMPILES else lengths[waiting[0]]
         if backend.COMPILES:
             double = _rounded_up(width)
             width = double * 3 // 4 if fine and 12 < width <= double * 3 // 4 else double
