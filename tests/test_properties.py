@@ -2,6 +2,7 @@
 
 import json
 import tempfile
+import unicodedata
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +21,7 @@ quickly = settings(max_examples=25, derandomize=True, deadline=None, database=No
 sizes = st.tuples(st.integers(20, 90), st.integers(20, 90))
 letters = st.characters(categories=["L", "N", "P", "S"], include_characters=" ")
 names = st.one_of(
-    st.sampled_from(["=1+1", "'-x", "no", "010", "<a&b>", 'a,"b";c', "$x$", "개"]),
+    st.sampled_from(["=1+1", "'-x", "no", "010", "<a&b>", 'a,"b";c', "$x$", "개", "\uf900"]),
     st.text(letters, min_size=1, max_size=8).filter(lambda name: name == name.strip()),
 )
 
@@ -67,7 +68,9 @@ def test_what_is_written_is_read_back(form, data, class_names):
         read = krt.data.load_detection(out, images=photos)
         assert {sample.image for sample in read} == set(found)
         for sample in read:
-            assert [read.class_names[k] for k in sample.labels] == found[sample.image].names
+            # The readers give each name in Unicode's composed form, so that its spellings are one class.
+            composed = [unicodedata.normalize("NFC", name) for name in found[sample.image].names]
+            assert [read.class_names[k] for k in sample.labels] == composed
             np.testing.assert_allclose(sample.boxes, found[sample.image].boxes, atol=0.01)
 
 
