@@ -34,7 +34,9 @@ def write(model: Any, plan: Plan, described: dict[str, Any], path: Path, int8: b
     _check_expressible(model)
     pad_id, start_id, end_id = model.special_ids
     positions = max(math.ceil(model.length_ratio * 2 * model.max_source_length) + SPARE_TOKENS, 512)
-    rules = {name: getattr(model, name) for name in ("length_ratio", "length_penalty")}
+    rules = {
+        name: getattr(model, name) for name in ("length_ratio", "length_penalty", "length_offset")
+    }
     rules |= {
         "never": sorted({pad_id, start_id} - {end_id}),
         "spare_tokens": SPARE_TOKENS,

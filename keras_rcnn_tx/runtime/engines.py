@@ -13,6 +13,7 @@ import numpy as np
 from .arrays import pad_images, true_sizes
 from .errors import InputError, import_extra
 from .machine import cores
+from .text.scores import length_divisor
 
 #: The settings are under this key in an ONNX file, and in this file in any other export.
 SETTINGS_KEY, SETTINGS_FILE = "keras_rcnn_tx", "keras_rcnn_tx.json"
@@ -119,15 +120,26 @@ class CTranslate2:
             [list(map(str, ids)) for ids in sources],
             max_batch_size=batch_size or min(max(CTRANSLATE2_ROWS // beam_size, 8), share),
             beam_size=beam_size,
-            length_penalty=rules["length_penalty"],
+            # With a penalty it stops at the first `beam_size` endings, though a better beam goes on.
+            # Without one it waits for the best beam, so the penalty is applied afterwards.
+            length_penalty=0,
+            num_hypotheses=beam_size,
             suppress_sequences=[[str(token)] for token in rules["never"]],
             max_input_length=0,
             max_decoding_length=min(max(limits), rules["positions"]),
             min_decoding_length=0,
             return_scores=beam_size > 1,
         )
-        pairs = zip(results, limits, strict=True)
-        return [[(list(map(int, r.hypotheses[0][:limit])), sum(r.scores))] for r, limit in pairs]
+        return [[self._best(*pair)] for pair in zip(results, limits, strict=True)]
+
+    def _best(self, result: Any, limit: int) -> tuple[list[int], float]:
+        weights = [self.settings["search"][name] for name in ("length_penalty", "length_offset")]
+        scores = [
+            total / length_divisor(len(tokens) + 1, *weights)  # Its tokens lack the end.
+            for tokens, total in zip(result.hypotheses, result.scores or [0.0], strict=True)
+        ]
+        best = int(np.argmax(scores))
+        return list(map(int, result.hypotheses[best][:limit])), scores[best]
 
 
 class SavedModel:

@@ -11,6 +11,7 @@ from keras import ops
 
 from keras_rcnn_tx.backend import Tensor, take_rows, top_k_of_many, while_loop
 from keras_rcnn_tx.ops.indexing import gather
+from keras_rcnn_tx.runtime.text.scores import length_divisor
 
 IMPOSSIBLE = -1e9
 
@@ -43,9 +44,7 @@ class Rules(NamedTuple):
     replay: bool = False
 
     def penalty(self, length: Tensor) -> Tensor:
-        """Return what a log-probability is divided by: equation 14 of Wu et al. (2016)."""
-        relative = (self.length_offset + ops.cast(length, "float32")) / (self.length_offset + 1)
-        return ops.power(relative, self.length_penalty)
+        return length_divisor(ops.cast(length, "float32"), self.length_penalty, self.length_offset)
 
     def log_probabilities(self, logits: Tensor) -> Tensor:
         ids = ops.arange(logits.shape[-1], dtype="int32")
