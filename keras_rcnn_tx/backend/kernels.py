@@ -17,22 +17,29 @@ elif NAME == "tensorflow":
 elif NAME == "torch":
     import torch
 
+#: A convolution first reorders its kernel, which so many rows repay.
+MANY_ROWS = 512
+
 
 def project(rows: Tensor, kernel: Tensor) -> Tensor:
     """Return `rows` [N, in] times the transpose of `kernel` [out, in], without copying it."""
     kernel = ops.cast(kernel, rows.dtype)
     if NAME == "tensorflow":
         return tf.matmul(rows, kernel, transpose_b=True)
-    if NAME == "torch" and _suits_onednn(rows, kernel):
-        return torch.nn.functional.linear(rows.to_mkldnn(), kernel).to_dense()
+    if NAME == "torch" and rows.is_cpu and rows.dtype == torch.float32:
+        return _onednn_product(rows, kernel)
     return rows @ kernel.T
 
 
-def _suits_onednn(rows: Tensor, kernel: Tensor) -> bool:
-    """Torch's usual float32 product runs at half the speed on AMD's processors."""
-    is_plain = rows.is_cpu and rows.dtype == torch.float32 and not torch.is_grad_enabled()
+def _onednn_product(rows: Tensor, kernel: Tensor) -> Tensor:
+    """Torch's usual float32 product runs at half of oneDNN's speed on AMD's processors."""
+    if len(rows) >= MANY_ROWS:  # As a 1×1 convolution, it gains in both directions.
+        column = rows[None, :, None].permute(0, 3, 1, 2)
+        return torch.conv2d(column, kernel[:, :, None, None]).permute(0, 2, 3, 1).flatten(0, 2)
     is_large = len(rows) > 0 and kernel.numel() >= 512 * 512
-    return is_plain and is_large and torch.backends.mkldnn.is_available()
+    if is_large and not torch.is_grad_enabled() and torch.backends.mkldnn.is_available():
+        return torch.nn.functional.linear(rows.to_mkldnn(), kernel).to_dense()
+    return rows @ kernel.T
 
 
 def attention_is_fused() -> bool:

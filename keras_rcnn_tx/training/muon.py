@@ -25,10 +25,10 @@ POLYNOMIALS = (
 UPDATE_SIZE = 0.2
 
 
-def orthogonalized(matrices: Tensor) -> Tensor:
-    """Return wide `matrices` [N, m, n] with their singular values moved near 1."""
+def orthogonalized(matrices: Tensor, dtype: str = "float32") -> Tensor:
+    """Return wide `matrices` [N, m, n] with their singular values moved near 1, working in `dtype`."""
     x = matrices / (1.02 * ops.sqrt(ops.sum(matrices**2, axis=(1, 2), keepdims=True)) + 1e-12)
-    x = ops.cast(x, "bfloat16") if (gpu := backend.gpu()) and gpu.has_bfloat16 else x
+    x = ops.cast(x, dtype)
     for a, b, c in POLYNOMIALS:
         gram = x @ ops.swapaxes(x, 1, 2)
         x = a * x + (b * gram + c * (gram @ gram)) @ x
@@ -41,6 +41,7 @@ class Muon(JointOptimizer):
 
     A Transformer learns in fewer steps than with Adam, and takes rates of the same order.
     `keras.optimizers.Muon` takes one matrix at a time, which costs a small model more than it gains.
+    With `bfloat16` it orthogonalises in that type, which is close enough for a direction.
 
     >>> weight = keras.Variable([[1.0, 0.0], [0.0, 1.0]])
     >>> Muon(1.0).apply([ops.array([[5.0, 0.0], [0.0, -1.0]])], [weight])
@@ -48,9 +49,16 @@ class Muon(JointOptimizer):
     True
     """
 
-    def __init__(self, learning_rate: Any = 1e-3, momentum: float = 0.95, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        learning_rate: Any = 1e-3,
+        momentum: float = 0.95,
+        bfloat16: bool = False,
+        **kwargs: Any,
+    ) -> None:
         super().__init__(learning_rate=learning_rate, **kwargs)
         self.momentum = momentum
+        self.bfloat16 = bfloat16
 
     def build(self, variables: Sequence[keras.Variable]) -> None:
         if self.built:
@@ -98,7 +106,9 @@ class Muon(JointOptimizer):
         stacked = ops.stack([turned(gradient, gradient) for gradient in gradients])
         moved = self.momentum * momentum + stacked
         momentum.assign(moved)
-        steps = orthogonalized(stacked + self.momentum * moved)
+        steps = orthogonalized(
+            stacked + self.momentum * moved, "bfloat16" if self.bfloat16 else "float32"
+        )
         steps = ops.unstack(steps * (UPDATE_SIZE * stacked.shape[2] ** 0.5))
         return list(map(turned, steps, gradients, strict=True))
 
@@ -116,4 +126,4 @@ class Muon(JointOptimizer):
         return [ops.reshape(steps[start:end], g.shape) for (start, end), g in spans]
 
     def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "momentum": self.momentum}
+        return {**super().get_config(), "momentum": self.momentum, "bfloat16": self.bfloat16}

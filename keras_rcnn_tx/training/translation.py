@@ -85,8 +85,8 @@ def train_translator(
         recipe.initialize(model, batches)
 
     learning_rate = learning_rate or recipe.learning_rate(model)
-    optimizer, schedule = recipe.optimizer(learning_rate)
     model.set_precision(precision or devices.fastest_precision())
+    optimizer, schedule = recipe.optimizer(model, learning_rate)
     model.compile(optimizer)
 
     # Each validation should take seconds, not the time that was meant for training.

@@ -2,6 +2,7 @@ import keras
 import numpy as np
 import pytest
 
+from keras_rcnn_tx.backend.kernels import MANY_ROWS
 from keras_rcnn_tx.layers import Linear
 from tests.frameworks import array, close, gradients, normal, randomize
 
@@ -35,6 +36,18 @@ def test_backward_equals_automatic_differentiation(leading):
     layer, x, grad = Linear(3), normal(*leading, 5), normal(*leading, 3, seed=1)
     layer.build(x.shape)
     randomize(layer)
+    automatic = gradients(
+        lambda x: keras.ops.sum(layer(x) * keras.ops.array(grad)), [x], layer.weights
+    )
+    for by_hand, expected in zip(layer.backward(x, grad), automatic, strict=True):
+        close(by_hand, expected)
+
+
+def test_many_rows_give_the_same_outputs_and_gradients():
+    layer, x, grad = Linear(3), normal(2, MANY_ROWS, 5), normal(2, MANY_ROWS, 3, seed=1) / 100
+    layer.build(x.shape)
+    randomize(layer)
+    close(layer(x), x @ array(layer.kernel).T + array(layer.bias))
     automatic = gradients(
         lambda x: keras.ops.sum(layer(x) * keras.ops.array(grad)), [x], layer.weights
     )

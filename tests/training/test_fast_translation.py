@@ -52,10 +52,11 @@ def test_a_model_that_cannot_pack_says_so(translator):
         krt.models.LSTMTranslator(translator.tokenizer, width=8).batches([("a", "b")], packed=True)
 
 
-def test_orthogonalizing_keeps_the_singular_vectors_and_evens_out_their_values():
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_orthogonalizing_keeps_the_singular_vectors_and_evens_out_their_values(dtype):
     matrix = normal(1, 6, 20) * np.geomspace(1, 0.05, 6, dtype="float32")[:, None]
     left, _, right = np.linalg.svd(matrix[0], full_matrices=False)
-    middle = left.T @ array(orthogonalized(keras.ops.convert_to_tensor(matrix)))[0] @ right.T
+    middle = left.T @ array(orthogonalized(keras.ops.convert_to_tensor(matrix), dtype))[0] @ right.T
     close(middle - np.diag(np.diag(middle)), 0 * middle, 0.1)
     assert 0.4 < np.diag(middle).min() <= np.diag(middle).max() < 1.6
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import keras
 
-from keras_rcnn_tx import layers
+from keras_rcnn_tx import backend, layers
 from keras_rcnn_tx.data import Tokenizer, TranslationBatches
 from keras_rcnn_tx.models import Transformer
 from keras_rcnn_tx.training.budget import Budget, Schedule, warm_up_and_decay
@@ -62,10 +62,13 @@ class TransformerRecipe(TranslatorRecipe):
             super().learning_rate(model) if model.pre_norm else 1e-4
         )  # Post-norm blocks bear less.
 
-    def optimizer(self, peak: float) -> tuple[Any, Schedule]:
+    def optimizer(self, model: Transformer, peak: float) -> tuple[Any, Schedule]:
         if not self.is_new:
-            return super().optimizer(peak)
-        return Muon(weight_decay=0.1, **self.settings(peak)), warm_up_and_decay(peak, 0.04)
+            return super().optimizer(model, peak)
+        # On a CPU, XLA would compute bfloat16 by way of float32.
+        gains = model.compute_dtype == "bfloat16" and bool(backend.gpu() or not backend.COMPILES)
+        optimizer = Muon(weight_decay=0.1, bfloat16=gains, **self.settings(peak))
+        return optimizer, warm_up_and_decay(peak, 0.04)
 
 
 @dataclass
@@ -88,7 +91,7 @@ class PaperTransformerRecipe(TransformerRecipe):
     def learning_rate(self, model: Transformer) -> float:
         return (model.width * PAPER_WARM_UP_STEPS) ** -0.5
 
-    def optimizer(self, peak: float) -> tuple[Any, Schedule]:
+    def optimizer(self, model: Transformer, peak: float) -> tuple[Any, Schedule]:
         rate, batches = InverseSquareRoot(peak, PAPER_WARM_UP_STEPS), self.accumulate or 1
         optimizer = keras.optimizers.Adam(**ADAM, **self.settings(peak))
         return optimizer, lambda step, _: float(rate((step - 1) // batches))

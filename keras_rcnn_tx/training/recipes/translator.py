@@ -41,7 +41,7 @@ class TranslatorRecipe:
     def learning_rate(self, model: Any) -> float:
         return 5e-4
 
-    def optimizer(self, peak: float) -> tuple[Any, Schedule]:
+    def optimizer(self, model: Any, peak: float) -> tuple[Any, Schedule]:
         optimizer = keras.optimizers.AdamW(weight_decay=0.05, **ADAM, **self.settings(peak))
         return optimizer, warm_up_and_decay(peak, 0.08)
 
