@@ -83,7 +83,8 @@ def _with_padded_pools(model: Any) -> Any:
             continue
         margins = numpy_helper.to_array(constants[pad.input[1]]).reshape(2, -1)
         fits = not margins[:, :2].any() and (margins[:, 2:] < settings["kernel_shape"].ints).all()
-        if not fits or {"pads", "auto_pad"} & set(settings):
+        pads_by_rule = "auto_pad" in settings and settings["auto_pad"].s != b"NOTSET"
+        if not fits or pads_by_rule or "pads" in settings:
             continue
         pool.input[0] = pad.input[0]
         pool.attribute.append(helper.make_attribute("pads", margins[:, 2:].ravel().tolist()))
@@ -122,12 +123,23 @@ def _exactly(graph: Any, nodes: list[Any]) -> list[Any]:
 
 
 def _without_erfc(graph: Any, nodes: list[Any]) -> list[Any]:
-    """Write erfc, which is in TensorFlow's GELU and not in ONNX, as 1 - erf."""
+    """Write erfc(y), which ONNX lacks, as erf(-y) + 1.
+
+    In TensorFlow's GELU, -y is x / √2. Written just so, ONNX Runtime runs the whole GELU as one op.
+    """
+
+    def constant(name: str, value: float) -> str:
+        return graph.make_const(name, np.array(value, "float32")).output[0]
+
     for node in [node for node in nodes if node.type == "Erfc"]:
-        one = graph.make_const(f"{node.name}/one", np.ones((), "float32"))
-        erf = graph.make_node(
-            "Erf", node.input, dtypes=node.output_dtypes, shapes=node.output_shapes
-        )
-        graph.replace_inputs(node, [one.output[0], erf.output[0]])
-        node.type = "Sub"
+        like = {"dtypes": node.output_dtypes, "shapes": node.output_shapes}
+        parts = {part.type: part for part in node.inputs[0].inputs if part}
+        if node.inputs[0].type == "Mul" and parts.keys() == {"Neg", "Const"}:
+            divisor = constant(f"{node.name}/divisor", 1 / parts["Const"].get_tensor_value(False))
+            minus_y = graph.make_node("Div", [parts["Neg"].input[0], divisor], **like)
+        else:
+            minus_y = graph.make_node("Neg", node.input, **like)
+        erf = graph.make_node("Erf", minus_y.output, **like)
+        graph.replace_inputs(node, [erf.output[0], constant(f"{node.name}/one", 1)])
+        node.type = "Add"
     return graph.get_nodes()

@@ -14,6 +14,7 @@ from PIL import Image
 import keras_rcnn_tx as krt
 from keras_rcnn_tx.cli import main
 from keras_rcnn_tx.data.synthetic import draw_scenes
+from keras_rcnn_tx.export import onnx_loop
 from keras_rcnn_tx.export.onnx_file import _with_padded_pools
 from tests.frameworks import array, close, randomize
 from tests.small_models import (
@@ -133,10 +134,17 @@ def test_a_graph_equals_its_model_at_odd_sizes_with_few_detections_and_with_none
 
 
 def test_dinov2_and_the_edge_head_find_the_same(photos, tmp_path):
+    import onnx
+
     model = small_dinov2(max_detections=5)
     randomize(model.box_head, scale=0.03)
     model.export(tmp_path / "m.onnx")
     assert_same(model, tmp_path / "m_detect.py", images=photos[:3])
+    nodes = onnx_loop.body_of(onnx.load(tmp_path / "m.onnx")).graph.node
+    kinds = {node.output[0]: node.op_type for node in nodes}
+    # These are the forms that ONNX Runtime runs fast: a pool that pads for itself, and its own GELU.
+    assert {kinds[node.input[0]] for node in nodes if node.op_type == "MaxPool"} == {"Relu"}
+    assert {kinds[node.input[0]] for node in nodes if node.op_type == "Erf"} == {"Div"}
 
 
 def test_mobilenet_finds_the_same(photos, tmp_path):
