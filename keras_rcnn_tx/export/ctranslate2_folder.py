@@ -46,11 +46,11 @@ def write(model: Any, plan: Plan, described: dict[str, Any], path: Path, int8: b
     path.mkdir()
     for name, content in {**plan.files, SETTINGS_FILE: settings.encode()}.items():
         (path / name).write_bytes(content)
-    _save(model, positions, path, "float32")
+    _save(model, positions, path, "float32", evened=int8)
     if not _agrees(model, path, TOLERANCE):
         return False
     if int8:
-        _save(model, positions, path, "int8_float32")
+        _save(model, positions, path, "int8_float32", evened=True)
     return not int8 or _agrees(model, path, math.inf)
 
 
@@ -90,7 +90,7 @@ def _agrees(model: Transformer, path: Path, tolerance: float) -> bool:
     return bool(np.abs(theirs.log_probs - ours).max() < tolerance)
 
 
-def _save(model: Transformer, positions: int, path: Path, precision: str) -> None:
+def _save(model: Transformer, positions: int, path: Path, precision: str, evened: bool) -> None:
     from ctranslate2 import specs
 
     is_relative = isinstance(model.positions, layers.RelativePositionBias)
@@ -128,6 +128,10 @@ def _save(model: Transformer, positions: int, path: Path, precision: str) -> Non
         spec.decoder.scale_outputs = np.float32(model.embedding.logit_scale)
         if model.embedding.use_bias:
             spec.decoder.projection.bias /= spec.decoder.scale_outputs
+    if evened:
+        decoder = spec.decoder
+        last = decoder if model.decoder.final_norm else decoder.layer[-1].ffn
+        _even_out(decoder.projection, last.layer_norm, model.add_norm.rms)
 
     spec.register_source_vocabulary(list(map(str, range(model.source_size))))
     spec.register_target_vocabulary(list(map(str, range(model.target_size))))
@@ -142,6 +146,18 @@ def _save(model: Transformer, positions: int, path: Path, precision: str) -> Non
     spec.validate()
     spec.optimize(quantization=precision)
     spec.save(str(path))
+
+
+def _even_out(projection: Any, norm: Any, rms: bool) -> None:
+    """Move the size of each of the output layer's columns into the norm before it.
+
+    The product stays the same. But a row is rounded in steps that suit its largest weight, and T5 has
+    a few columns so large that the others would keep only a few bits.
+    """
+    peaks = np.maximum(np.abs(projection.weight).max(axis=0), 1e-6)
+    projection.weight, norm.gamma = projection.weight / peaks, norm.gamma * peaks
+    if not rms:
+        norm.beta = norm.beta * peaks
 
 
 def _fill_block(own: Any, block: Any, bias: Any) -> None:

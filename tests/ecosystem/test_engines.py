@@ -77,6 +77,26 @@ def test_ctranslate2_has_each_kind_of_block(kind, tmp_path):
     assert theirs == [token for token in model.generate([source])[0] if token != model.end_id]
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_one_large_column_in_the_output_layer_does_not_spoil_int8(kind, tmp_path):
+    model = small_transformer(30, **KINDS[kind]() | {"tie_output": False})
+    randomize(model, scale=0.1)
+    decoder, table = model.decoder, model.embedding.table.kernel
+    norm = decoder.norm if decoder.final_norm else decoder.blocks[-1].feed_forward_norm.norm
+    factors = np.array([300] + [1] * 31, "float32")
+    table.assign(table.numpy() * factors)
+    for weight in norm.weights:
+        weight.assign(weight.numpy() / factors)
+
+    def log_probabilities(int8):
+        model.export(tmp_path / "m", "ctranslate2", int8=int8)
+        tokens = [list(map(str, range(3, 30)))]
+        engine = krt.runtime.engines.CTranslate2(tmp_path / "m").translator()
+        return np.array(engine.score_batch(tokens, tokens)[0].log_probs)
+
+    assert abs(log_probabilities(True) - log_probabilities(False)).mean() < 0.03
+
+
 def test_what_ctranslate2_cannot_express_is_refused_by_name(tmp_path):
     @keras.saving.register_keras_serializable()
     class Rotary(layers.MultiHeadAttention):
