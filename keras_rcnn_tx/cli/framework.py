@@ -27,7 +27,7 @@ FILTER = (
     f"import re, sys; sys.stderr.buffer.write(re.sub({NOTICES!r}, b'', sys.stdin.buffer.read()))"
 )
 #: Keras imports these where it finds them, for features that no command uses.
-KERAS_EXTRAS = ("matplotlib", "pandas", "sklearn")
+KERAS_EXTRAS = ("matplotlib", "pandas", "scipy.signal", "sklearn")
 
 
 def start(args: Namespace, needs_tensorflow: bool = False) -> None:
