@@ -60,6 +60,7 @@ def test_detect_imports_no_framework_but_its_backend(tmp_path):
     Image.fromarray(draw_scenes(1)[0].image).save(tmp_path / "a.png")
     done = command("detect", FOLDER / "0.2.0-detr.keras", tmp_path / "a.png")
     assert frameworks(done) == {"keras", backend.NAME}
+    assert "scipy.signal" not in done.stdout.split()  # Keras would spend over a second on it.
 
 
 def test_errors_get_through_the_filter_even_if_the_process_dies():
